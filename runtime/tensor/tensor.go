@@ -1,0 +1,267 @@
+// Package tensor holds the values that go into and come out of a model. It is pure Go.
+//
+// A [Tensor] is a small, immutable description of a slice: a name, a type and a
+// shape. Making or reading one never copies the elements. Constructors do not
+// return errors: a tensor that was made wrongly carries its error, which
+// [Tensor.Err], [Data] and any model that is given the tensor report.
+package tensor
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unsafe"
+)
+
+// inlineRank is the highest rank whose shape needs no allocation.
+const inlineRank = 4
+
+// Tensor is a named array of elements in row-major order, or a sequence or map
+// of such arrays. The zero Tensor is an unnamed [None].
+type Tensor struct {
+	name  string
+	data  unsafe.Pointer // the first of count elements; Tensors for a sequence or map
+	count int
+	typ   Type
+	rank  int32
+	dims  [inlineRank]int
+	rare  *rare
+}
+
+// rare holds what few tensors need.
+type rare struct {
+	dims []int // the shape, when the rank is above inlineRank
+	err  error
+}
+
+// New describes data as a tensor of the given shape, without copying it. No
+// shape means a scalar.
+func New[T Element](name string, data []T, shape ...int) Tensor {
+	t := Tensor{name: name, typ: TypeOf[T](), data: unsafe.Pointer(unsafe.SliceData(data))}
+	if t.setShape(shape) && t.count != len(data) {
+		t.fail(fmt.Errorf("shape %v needs %d elements, but the slice has %d", t.Shape(), t.count, len(data)))
+	}
+	return t
+}
+
+// FromBytes describes data, in this machine's byte order, as a tensor of any
+// fixed-width type, without copying it. data must be aligned for the type.
+func FromBytes(name string, typ Type, data []byte, shape ...int) Tensor {
+	t := Tensor{name: name, typ: typ, data: unsafe.Pointer(unsafe.SliceData(data))}
+	switch {
+	case !t.setShape(shape):
+	case typ.Bits() == 0:
+		t.fail(fmt.Errorf("a %v has no fixed width, so it cannot be made from bytes", typ))
+	case typ.ByteSize(t.count) != len(data):
+		t.fail(fmt.Errorf("%v %v needs %d bytes, but the slice has %d", typ, t.Shape(), typ.ByteSize(t.count), len(data)))
+	case len(data) == 0:
+		t.data = nil
+	case uintptr(t.data)&(alignment(typ)-1) != 0:
+		t.fail(fmt.Errorf("the bytes of a %v must start at a multiple of %d; copy them into a tensor from Zeros", typ, alignment(typ)))
+	}
+	return t
+}
+
+func alignment(typ Type) uintptr {
+	if typ == Complex64 {
+		return 4
+	}
+	return uintptr(min(max(typ.Bits()/8, 1), 8))
+}
+
+// maxZerosBytes keeps an absurd shape from panicking in make.
+const maxZerosBytes = 1 << 38
+
+// Zeros allocates a tensor of zeros, or of empty strings, of at most 256 GiB.
+func Zeros(name string, typ Type, shape ...int) Tensor {
+	t := Tensor{name: name, typ: typ}
+	switch {
+	case !t.setShape(shape):
+	case typ != String && typ.Bits() == 0:
+		t.fail(fmt.Errorf("%v is not an element type", typ))
+	case typ.ByteSize(t.count) > maxZerosBytes, typ == String && t.count > maxZerosBytes/int(unsafe.Sizeof("")):
+		t.fail(fmt.Errorf("%v %v is above the limit of 256 GiB", typ, t.Shape()))
+	case typ == String:
+		t.data = unsafe.Pointer(unsafe.SliceData(make([]string, t.count)))
+	default:
+		words := make([]uint64, (typ.ByteSize(t.count)+7)/8) // Words are aligned for every type.
+		t.data = unsafe.Pointer(unsafe.SliceData(words))
+	}
+	return t
+}
+
+// None returns the empty value of an optional input or output. Its type is [Undefined].
+func None(name string) Tensor { return Tensor{name: name} }
+
+func (t *Tensor) setShape(shape []int) bool {
+	t.rank = int32(len(shape))
+	if len(shape) > inlineRank {
+		t.rare = &rare{dims: append([]int(nil), shape...)}
+	} else {
+		for i, dim := range shape {
+			t.dims[i] = dim
+		}
+	}
+	count, ok := countElements(shape)
+	if !ok {
+		t.fail(shapeError(t.Shape()))
+		return false
+	}
+	t.count = count
+	return true
+}
+
+// fail empties t, so that nothing can read past the slice that it was given.
+func (t *Tensor) fail(err error) {
+	if t.rare == nil {
+		t.rare = &rare{}
+	}
+	t.rare.err = fmt.Errorf("tensor %q: %w", t.name, err)
+	t.data, t.count = nil, 0
+}
+
+// Data returns t's elements without copying them, with cap == len. It is an
+// error if T is not t's type.
+func Data[T Element](t Tensor) ([]T, error) {
+	if err := t.expect(TypeOf[T]()); err != nil {
+		return nil, err
+	}
+	if t.count == 0 {
+		return []T{}, nil
+	}
+	return unsafe.Slice((*T)(t.data), t.count), nil
+}
+
+var errNone = errors.New("it holds no value")
+
+func (t *Tensor) expect(typ Type) error {
+	switch {
+	case t.Err() != nil:
+		return t.Err()
+	case t.typ == typ:
+		return nil
+	case t.typ == Undefined:
+		return fmt.Errorf("tensor %q: %w", t.name, errNone)
+	}
+	return fmt.Errorf("tensor %q holds %v, not %v", t.name, t.typ, typ)
+}
+
+// Name returns the name of the input or output that t is meant for, or came from.
+func (t Tensor) Name() string { return t.name }
+
+// Type returns what t holds.
+func (t Tensor) Type() Type { return t.typ }
+
+// Shape returns a copy of t's dimensions: none for a scalar, sequence or map.
+func (t Tensor) Shape() []int { return t.AppendShape(make([]int, 0, t.rank)) }
+
+// AppendShape appends t's dimensions to dst, for callers that must not allocate.
+func (t Tensor) AppendShape(dst []int) []int {
+	if t.rank > inlineRank {
+		return append(dst, t.rare.dims...)
+	}
+	return append(dst, t.dims[:t.rank]...)
+}
+
+// Rank returns the number of axes.
+func (t Tensor) Rank() int { return int(t.rank) }
+
+// Dim returns the size of one axis, or 0 if t has no such axis.
+func (t Tensor) Dim(axis int) int {
+	switch {
+	case uint(axis) >= uint(t.rank):
+		return 0
+	case t.rank > inlineRank:
+		return t.rare.dims[axis]
+	}
+	return t.dims[axis]
+}
+
+// Len returns the number of elements, of a sequence's items or of a map's entries.
+func (t Tensor) Len() int {
+	if t.typ == MapType && t.count > 0 {
+		return (*Tensor)(t.data).count
+	}
+	return t.count
+}
+
+// Bytes returns the memory of t's elements without copying it. It is empty
+// for a type without a fixed width.
+func (t Tensor) Bytes() []byte { return unsafe.Slice((*byte)(t.data), t.typ.ByteSize(t.count)) }
+
+// Err returns what was wrong when t was made or looked up, or nil.
+func (t Tensor) Err() error {
+	if t.rare == nil {
+		return nil
+	}
+	return t.rare.err
+}
+
+// IsNone reports whether t is the empty value of an optional input or output.
+func (t Tensor) IsNone() bool { return t.typ == Undefined && t.Err() == nil }
+
+// WithName returns t under another name, over the same elements. It feeds one
+// model's output to another model's input.
+func (t Tensor) WithName(name string) Tensor {
+	t.name = name
+	return t
+}
+
+// Clone returns a deep copy of t, in ordinary Go memory.
+func (t Tensor) Clone() Tensor {
+	switch {
+	case t.count == 0:
+		t.data = nil
+	case t.typ == String:
+		t.data = unsafe.Pointer(unsafe.SliceData(slices.Clone(unsafe.Slice((*string)(t.data), t.count))))
+	case t.typ == SequenceType || t.typ == MapType:
+		t.data = unsafe.Pointer(unsafe.SliceData(t.items().Clone()))
+	default:
+		// Appending skips make's zeroing. The allocator aligns a block of whole elements for them.
+		t.data = unsafe.Pointer(unsafe.SliceData(append([]byte(nil), t.Bytes()...)))
+	}
+	return t
+}
+
+// String describes t without its elements, such as `"x" float32[1 64]`.
+func (t Tensor) String() string {
+	switch {
+	case t.Err() != nil:
+		return t.Err().Error()
+	case t.typ == Undefined:
+		return fmt.Sprintf("%q none", t.name)
+	case t.typ == SequenceType || t.typ == MapType:
+		return fmt.Sprintf("%q %v of %d", t.name, t.typ, t.Len())
+	}
+	return fmt.Sprintf("%q %v%v", t.name, t.typ, t.Shape())
+}
+
+// List is a model's inputs or outputs, or the items of a sequence.
+type List []Tensor
+
+// Get returns the tensor with the given name. If there is none, the result's
+// [Tensor.Err] and [Data] return an error that says so.
+func (l List) Get(name string) Tensor {
+	for i := range l {
+		if l[i].name == name {
+			return l[i]
+		}
+	}
+	names := make([]string, len(l))
+	for i := range l {
+		names[i] = fmt.Sprintf("%q", l[i].name)
+	}
+	missing := Tensor{name: name}
+	missing.fail(fmt.Errorf("not found in the list, which has [%s]", strings.Join(names, ", ")))
+	return missing
+}
+
+// Clone returns a deep copy of l.
+func (l List) Clone() List {
+	clone := make(List, len(l))
+	for i := range l {
+		clone[i] = l[i].Clone()
+	}
+	return clone
+}
