@@ -1,0 +1,70 @@
+// Package layout says where a model's rows and padding lie, joins the tensors
+// of several requests into one, and cuts each request's part out again.
+package layout
+
+import "github.com/ortlane/ortlane/runtime/tensor"
+
+// Shared is the batch axis of a tensor that is the same for all rows of a run.
+const Shared = -1
+
+// Axes locates the rows and the padding of one input or output.
+type Axes struct {
+	Batch int    // the axis of the rows, or Shared
+	Pad   uint64 // bit i is set if axis i has the padded length
+}
+
+// Pads reports whether axis has the padded length.
+func (a Axes) Pads(axis int) bool { return axis < 64 && a.Pad>>axis&1 != 0 }
+
+// Contiguous reports whether each request's part of a batch is one block of memory.
+func (a Axes) Contiguous() bool { return a == Axes{} }
+
+// Resize appends to dst the shape that t would have with these rows and this
+// length. A length of 0 leaves the padded axes as they are.
+func (a Axes) Resize(dst []int, t tensor.Tensor, rows, length int) []int {
+	first := len(dst)
+	dst = t.AppendShape(dst)
+	for axis := range dst[first:] {
+		switch {
+		case axis == a.Batch:
+			dst[first+axis] = rows
+		case length > 0 && a.Pads(axis):
+			dst[first+axis] = length
+		}
+	}
+	return dst
+}
+
+// Holds reports whether t has these rows and, unless it is 0, this length.
+func (a Axes) Holds(t tensor.Tensor, rows, length int) bool {
+	if t.Type() == tensor.SequenceType && a.Batch == 0 {
+		return t.Len() == rows
+	}
+	if a.Batch != Shared && (t.Dim(a.Batch) != rows || !Divisible(t.Type())) {
+		return false
+	}
+	for axis := 0; length > 0 && a.Pad>>axis != 0; axis++ {
+		if a.Pads(axis) && (t.Dim(axis) != length || !Divisible(t.Type())) {
+			return false
+		}
+	}
+	return true
+}
+
+// Divisible reports whether tensors of a type can be cut between any two elements.
+func Divisible(typ tensor.Type) bool { return typ == tensor.String || typ.Bits() >= 8 }
+
+// Layout says how the requests of one model may share a run.
+type Layout struct {
+	Batched, Padded bool
+	Inputs, Outputs []Axes // in the order of the specs
+
+	// FixedRows, if above 0, is the only number of rows that the model takes. Short
+	// batches are filled with copies of their first row.
+	FixedRows int
+	// Masks lists the inputs that must hold only 0 and 1, with a 1 in every row, for a
+	// request to be padded. A softmax over a row without one would spread into the padding.
+	Masks []int
+	// MinPadLength is the length below which a request is never padded.
+	MinPadLength int
+}
