@@ -1,0 +1,38 @@
+// Package httpclient makes HTTP clients for large, occasional downloads.
+package httpclient
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"time"
+)
+
+// New returns a client that gives up when a connection is silent for patience, however long
+// the whole download takes. It follows the proxy variables and keeps no connection open.
+func New(patience time.Duration) *http.Client {
+	dialer := net.Dialer{Timeout: min(patience, 30*time.Second)}
+	return &http.Client{Transport: &http.Transport{
+		Proxy:             http.ProxyFromEnvironment,
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := dialer.DialContext(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			return impatientConn{conn, patience}, nil
+		},
+	}}
+}
+
+type impatientConn struct {
+	net.Conn
+	patience time.Duration
+}
+
+func (c impatientConn) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(c.patience)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
+}

@@ -1,0 +1,8 @@
+package ortlib
+
+const searchVariable = "PATH"
+
+var (
+	libraryPatterns = []string{"onnxruntime.dll"}
+	standardFolders []string
+)
