@@ -1,0 +1,96 @@
+package sched
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+var errWouldBeLate = fmt.Errorf("%w: the queue is too long for this request to be answered in time", context.DeadlineExceeded)
+
+// drop is a request that left the queue without a run.
+type drop struct {
+	request *Request
+	err     error
+}
+
+// full reports whether waiting could not add to g's next batch.
+func (s *Seat) full(g *group) bool {
+	return g.rows >= s.limits.Rows || s.alone(g.head) || g.head.Length > 0 && g.positions+g.head.Length > s.limits.Positions
+}
+
+func (s *Seat) alone(r *Request) bool {
+	return r.Whole || s.limits.AloneBytes > 0 && r.Bytes >= s.limits.AloneBytes
+}
+
+// take moves the oldest requests of g that fit into the seat's batch.
+func (s *Seat) take(g *group) {
+	q := s.queue
+	s.batch = s.batch[:0]
+	maxRows, rows, length := s.share(g), 0, 0
+	var freed charge
+	var inTime time.Time
+	for r := g.head; r != nil; r = g.head {
+		length = max(length, r.Length)
+		if rows > 0 && (rows+r.Rows > maxRows || (rows+r.Rows)*length > s.limits.Positions || s.alone(r) || s.alone(s.batch[0])) {
+			break
+		}
+		backlog := g.whole && g.rows > 1 || !g.whole && g.rows > maxRows-rows
+		q.pending.unlink(r)
+		freed += r.charge
+		if !r.move(queued, held) {
+			continue // Its caller is finishing it.
+		}
+		if r.cancellable {
+			if err := s.checkLive(r, backlog, &inTime); err != nil {
+				s.dropped = append(s.dropped, drop{r, err})
+				continue
+			}
+		}
+		s.batch = append(s.batch, r)
+		rows += r.Rows
+	}
+	q.pending.settle(g)
+	q.pending.served(g.priority)
+	q.room.release(freed)
+	q.noteCompany(len(s.batch) > 1 || q.pending.count > 0)
+}
+
+// checkLive refuses a request that has ended. Under a backlog it also refuses one that
+// would expire during the run: the oldest always would, and no answer would be in time.
+func (s *Seat) checkLive(r *Request, backlog bool, inTime *time.Time) error {
+	if err := r.Ctx.Err(); err != nil {
+		return err
+	}
+	deadline, ok := r.Ctx.Deadline()
+	if !ok {
+		return nil
+	}
+	if inTime.IsZero() {
+		*inTime = time.Now()
+	}
+	switch left := deadline.Sub(*inTime); {
+	case left <= 0: // The context's timer is late.
+		return context.DeadlineExceeded
+	case backlog && left < s.pace.margin():
+		return errWouldBeLate
+	}
+	return nil
+}
+
+// worthSharing is the length of a run above which halving it pays for waking a lane.
+const worthSharing = 200 * time.Microsecond
+
+// share returns how many rows to take from g, leaving some to idle lanes if that is faster.
+func (s *Seat) share(g *group) int {
+	q := s.queue
+	takers := q.seekers + len(q.sleepers)
+	if takers == 1 || q.MaxDelay > 0 || q.Layout.FixedRows > 0 || g.rows != q.pending.rows {
+		return s.limits.Rows
+	}
+	takers = min(takers, s.cores.Total(), int(s.pace.predict(g.positions)/worthSharing))
+	if takers <= 1 {
+		return s.limits.Rows
+	}
+	return min(s.limits.Rows, (g.rows+takers-1)/takers)
+}

@@ -1,0 +1,47 @@
+package sched
+
+import (
+	"context"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// Cores is a device's budget of cores, shared by the runs of all its models. They
+// take turns in arrival order. A Cores value is one run's share of the budget.
+type Cores struct {
+	budget      *semaphore.Weighted
+	total, each int64
+}
+
+// NewCores returns a budget of total cores, of which a run takes one.
+func NewCores(total int) Cores {
+	return Cores{semaphore.NewWeighted(int64(total)), int64(total), 1}
+}
+
+// Each returns the share of a run with this many threads, at most the whole budget.
+func (c Cores) Each(threads int) Cores {
+	c.each = min(int64(threads), c.total)
+	return c
+}
+
+// Exclusively calls f while no other run is under way. The caller holds its share,
+// before and after.
+func (c Cores) Exclusively(f func()) {
+	c.Release() // Two runs that each kept their share would wait for one another.
+	// The wait is bounded by the runs ahead, and cannot fail.
+	_ = c.budget.Acquire(context.Background(), c.total)
+	defer c.budget.Release(c.total - c.each)
+	f()
+}
+
+// Total returns the size of the budget.
+func (c Cores) Total() int { return int(c.total) }
+
+// TryAcquire takes the share if it is free and nobody waits for it.
+func (c Cores) TryAcquire() bool { return c.budget.TryAcquire(c.each) }
+
+// Acquire waits for the share.
+func (c Cores) Acquire(ctx context.Context) error { return c.budget.Acquire(ctx, c.each) }
+
+// Release gives the share back.
+func (c Cores) Release() { c.budget.Release(c.each) }

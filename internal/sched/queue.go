@@ -1,0 +1,213 @@
+package sched
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ortlane/ortlane/internal/layout"
+)
+
+// Config describes a queue. All fields but MaxDelay must be set.
+type Config struct {
+	Layout   *layout.Layout
+	Size     int // requests, at most MaxQueueSize
+	Bytes    int // their inputs, at most MaxQueueBytes
+	MaxRows  int // above this, a request is split
+	MaxDelay time.Duration
+	Counters *Counters
+}
+
+// Queue holds the requests of one version of a model, for the lanes of all its devices.
+//
+// A caller takes room and sends to the inbox, and takes the lock only to wake a
+// lane. Lanes, under the lock, sort the inbox into groups and take their batches.
+type Queue struct {
+	Config
+	inbox chan *Request // never full: it has a slot for every admitted request
+
+	needsWake atomic.Bool           // a lane sleeps and none is looking for work
+	failure   atomic.Pointer[error] // set once no lane will take another request
+
+	_    cacheLinePad
+	room room
+	_    cacheLinePad
+
+	mu       sync.Mutex
+	pending  pending
+	seekers  int     // lanes that are awake and will look at the inbox
+	sleepers []*Seat // a stack, so the lane with the warmest caches runs next
+	borrowed int     // lanes that are running on a caller's goroutine
+	solitude uint64  // how many requests in a row met no other
+}
+
+type cacheLinePad [64]byte
+
+// NewQueue returns an empty queue.
+func NewQueue(cfg Config) *Queue {
+	q := &Queue{Config: cfg, inbox: make(chan *Request, cfg.Size)}
+	q.room.maxRequests, q.room.maxBytes = cfg.Size, cfg.Bytes
+	return q
+}
+
+// CheckSize refuses a classified request that could never be admitted.
+func (q *Queue) CheckSize(r *Request) error {
+	if r.Bytes > q.Bytes {
+		return fmt.Errorf("%w: its inputs take %d bytes and the queue holds %d; send fewer rows at once, or raise QueueBytes",
+			ErrTooLarge, r.Bytes, q.Bytes)
+	}
+	return nil
+}
+
+// Admit reserves room for a request that passed CheckSize. If it returns nil, Push
+// must follow. It returns ErrClosed itself, unwrapped, after Close or Fail.
+func (q *Queue) Admit(r *Request, wait bool) error {
+	r.charge = oneRequest | charge(r.Bytes)
+	return q.room.acquire(r.Ctx, r.charge, wait)
+}
+
+// Push queues an admitted request.
+func (q *Queue) Push(r *Request) {
+	r.begin(queued)
+	if q.MaxDelay > 0 {
+		r.arrived = time.Now()
+	}
+	if r.Rows > q.MaxRows {
+		q.pushParts(r)
+	} else {
+		q.inbox <- r
+	}
+	if q.needsWake.Load() {
+		q.mu.Lock()
+		q.wakeIfNeeded()
+		q.mu.Unlock()
+	}
+	if q.failure.Load() != nil {
+		q.flush()
+	}
+}
+
+// Cancel ends a pushed request whose context has ended. It never blocks: a request
+// whose memory a lane is using finishes as soon as the lane lets go.
+func (q *Queue) Cancel(r *Request) {
+	if r.split != nil {
+		r.split.cancel() // The parts' context may lag behind the request's.
+		for _, part := range r.split.parts {
+			q.Cancel(part)
+		}
+		return
+	}
+	for {
+		switch state := r.state.Load(); {
+		case state == doomed || state == finished, state == held && r.move(held, doomed):
+			return
+		case state == queued && r.move(queued, finished):
+			q.remove(r)
+			fallthrough
+		case state == running && r.move(running, finished):
+			q.Counters.Fail(r, r.Ctx.Err())
+			return
+		}
+	}
+}
+
+// remove frees a cancelled request's place at once, unless a lane just did.
+func (q *Queue) remove(r *Request) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.sortInbox()
+	if g := r.group; g != nil {
+		q.pending.unlink(r)
+		q.pending.settle(g)
+		q.room.release(r.charge)
+	}
+	q.wakeIfNeeded()
+}
+
+// Close admits no more requests. Lanes serve what was admitted and then stop.
+func (q *Queue) Close() {
+	q.room.close()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.wakeIfNeeded()
+}
+
+// Fail closes the queue and ends with err all requests that no lane has taken.
+func (q *Queue) Fail(err error) {
+	q.failure.CompareAndSwap(nil, &err)
+	q.room.close()
+	q.flush()
+}
+
+// Failure returns the error given to Fail, or nil.
+func (q *Queue) Failure() error {
+	if err := q.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Depth returns the number of waiting requests and the bytes of their inputs.
+func (q *Queue) Depth() (requests, bytes int) {
+	used := q.room.load()
+	return used.requests(), used.bytes()
+}
+
+func (q *Queue) flush() {
+	var failed []*Request
+	q.mu.Lock()
+	q.sortInbox()
+	for g := q.pending.choose(); g != nil; g = q.pending.choose() {
+		for r := g.head; r != nil; r = g.head {
+			q.pending.unlink(r)
+			q.room.release(r.charge)
+			if r.move(queued, held) {
+				failed = append(failed, r)
+			}
+		}
+		q.pending.settle(g)
+	}
+	q.wakeIfNeeded()
+	q.mu.Unlock()
+	for _, r := range failed {
+		q.Counters.Fail(r, q.Failure())
+	}
+}
+
+// sortInbox moves what is in the inbox to its groups. The lock makes it the only receiver.
+func (q *Queue) sortInbox() {
+	for range len(q.inbox) {
+		q.pending.add(<-q.inbox)
+	}
+}
+
+// wakeIfNeeded follows every change, under the lock, that may leave work unseen.
+func (q *Queue) wakeIfNeeded() {
+	// The flag goes up before the inbox is read, and a caller sends before it
+	// reads the flag, so one of the two sees the other.
+	if q.publishWake() && (q.pending.count > 0 || len(q.inbox) > 0 || q.room.drained()) {
+		q.wake(len(q.sleepers) - 1)
+	}
+}
+
+func (q *Queue) publishWake() bool {
+	needed := q.seekers == 0 && len(q.sleepers) > 0
+	if needed != q.needsWake.Load() {
+		q.needsWake.Store(needed)
+	}
+	return needed
+}
+
+func (q *Queue) wake(sleeper int) {
+	seat := q.takeSleeper(sleeper)
+	q.seekers++
+	q.publishWake()
+	seat.alarm <- struct{}{}
+}
+
+func (q *Queue) takeSleeper(i int) *Seat {
+	seat := q.sleepers[i]
+	q.sleepers = append(q.sleepers[:i], q.sleepers[i+1:]...)
+	return seat
+}

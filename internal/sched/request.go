@@ -1,0 +1,106 @@
+// Package sched admits requests, keeps them by shape and hands them to lanes in
+// batches. It is pure Go and never looks inside a run.
+package sched
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Priority orders requests. Lower values run first.
+type Priority uint8
+
+// The priorities.
+const (
+	High Priority = iota
+	Normal
+	Low
+	priorities
+)
+
+// Owner learns how a request ended. Finish is called exactly once and must not
+// block. No lane touches the request's tensors afterwards.
+type Owner interface {
+	Finish(outputs tensor.List, err error)
+}
+
+// Request is one caller's work. It may be used again after it has finished,
+// unless [Queue.Cancel] was called on it: a lane may then still hold its address.
+type Request struct {
+	Ctx      context.Context
+	Owner    Owner
+	Inputs   tensor.List // in the model's order; None where an optional one is left out
+	Into     tensor.List // empty, or the caller's outputs in the model's order; None where unwanted
+	Priority Priority
+
+	// What follows is set by Classify.
+	Rows   int  // 1 for a request that is Whole
+	Length int  // along the pad axis; 0 without one
+	Bytes  int  // of Inputs
+	Whole  bool // it cannot be joined, cut or padded, and runs as it came
+	key    []byte
+
+	part        bool   // it is some rows of a split request, which is counted in its place
+	split       *split // if it was split
+	charge      charge // what leaving the queue gives back
+	cancellable bool
+	state       atomic.Uint32
+
+	// Guarded by the queue's lock.
+	group      *group
+	prev, next *Request
+	turn       uint64
+	arrived    time.Time // set only under a MaxDelay
+}
+
+// A request's states. Only a cancellable request keeps them, since only its
+// caller can race with the lane.
+const (
+	queued   uint32 = iota
+	held            // a lane is using the caller's memory
+	doomed          // held, and cancelled meanwhile: the lane finishes it when it lets go
+	running         // copied into a lane; the caller may leave
+	finished        // whoever set this calls the Owner
+)
+
+// Cancellable reports whether the request's context can end.
+func (r *Request) Cancellable() bool { return r.cancellable }
+
+// IsPart reports whether r is some rows of a split request.
+func (r *Request) IsPart() bool { return r.part }
+
+// Positions is the request's share of an element budget.
+func (r *Request) Positions() int { return r.Rows * max(r.Length, 1) }
+
+func (r *Request) move(from, to uint32) bool {
+	return !r.cancellable || r.state.CompareAndSwap(from, to)
+}
+
+// LetGo tells a held request that the lane no longer uses its memory. It returns
+// false if the request was cancelled; it is then still held, for the lane to finish.
+func (r *Request) LetGo() bool { return r.move(held, running) }
+
+// Hold takes a request back after LetGo. It returns false if the caller has left.
+func (r *Request) Hold() bool { return r.move(running, held) }
+
+// Finish ends a request that the lane holds.
+func (r *Request) Finish(outputs tensor.List, err error) {
+	if r.cancellable {
+		r.state.Store(finished)
+	}
+	r.Owner.Finish(outputs, err)
+}
+
+// Seize holds a lane's request whether or not the lane had let go of it. It
+// returns false if the caller has left.
+func (r *Request) Seize() bool { return r.Hold() || r.state.Load() != finished }
+
+func (r *Request) begin(state uint32) {
+	r.split = nil
+	if r.cancellable = r.Ctx.Done() != nil; r.cancellable {
+		r.state.Store(state)
+	}
+}

@@ -1,0 +1,200 @@
+package sched
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"time"
+)
+
+// Runner runs batches on one lane.
+type Runner interface {
+	// Run finishes every request of batch, which are held and may share a run. It may
+	// overwrite batch. An error means that the lane is broken and must not run again.
+	Run(batch []*Request) error
+}
+
+// Limits bound the batches of one lane. The first request always fits.
+type Limits struct {
+	Rows       int
+	Positions  int  // rows × length, for requests with a pad axis
+	AloneBytes int  // a request of this size gets a run to itself; 0 for no such size
+	Lendable   bool // the lane may run on a caller's goroutine
+}
+
+// Seat is one lane's place at a queue.
+type Seat struct {
+	queue  *Queue
+	runner Runner
+	cores  Cores
+	limits Limits
+	alarm  chan struct{}
+
+	batch   []*Request
+	dropped []drop
+	pace    pace
+	fault   error
+	roused  bool // while it was not asleep; guarded by the queue's lock
+}
+
+// Serve feeds runner with batches until the queue is closed and empty, and then
+// returns nil. It returns early with the runner's error, or when ctx ends.
+func (q *Queue) Serve(ctx context.Context, runner Runner, cores Cores, limits Limits) error {
+	s := &Seat{queue: q, runner: runner, cores: cores, limits: limits, alarm: make(chan struct{}, 1)}
+	defer context.AfterFunc(ctx, s.rouse)()
+	for s.next(ctx) {
+		s.run()
+	}
+	if s.fault != nil {
+		return s.fault
+	}
+	return context.Cause(ctx)
+}
+
+// run runs the batch on the cores that were taken for it.
+func (s *Seat) run() {
+	defer s.cores.Release()
+	for i, d := range s.dropped {
+		s.queue.Counters.Fail(d.request, d.err)
+		s.dropped[i] = drop{}
+	}
+	s.dropped = s.dropped[:0]
+	if len(s.batch) == 0 {
+		return
+	}
+	positions := 0
+	for _, r := range s.batch {
+		positions += r.Positions()
+	}
+	start := Now()
+	s.fault = s.runner.Run(s.batch)
+	s.pace.record(positions, Now()-start)
+	clear(s.batch)
+}
+
+// next waits for work and cores, and takes a batch. It returns false when the lane should stop.
+func (s *Seat) next(ctx context.Context) bool {
+	q := s.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.seekers++
+	q.publishWake()
+	defer q.stopSeeking()
+
+	for s.fault == nil && ctx.Err() == nil {
+		q.sortInbox()
+		if q.pending.count == 0 {
+			if q.room.drained() {
+				break
+			}
+			s.sleep(0)
+			continue
+		}
+		s.gather()
+		if g, wait := s.ripe(); g == nil {
+			if wait > 0 {
+				s.sleep(wait)
+			}
+			continue
+		}
+		// The batch is formed only once it can run, so that late arrivals join it.
+		if !s.acquireCores(ctx) {
+			continue
+		}
+		if g, _ := s.ripe(); g != nil {
+			s.take(g)
+			return true
+		}
+		s.cores.Release()
+	}
+	return false
+}
+
+func (q *Queue) stopSeeking() {
+	q.seekers--
+	q.wakeIfNeeded()
+}
+
+// gather lets runnable callers add their requests. Go runs a woken lane ahead of
+// them, so without a yield every batch would hold one request.
+func (s *Seat) gather() {
+	q := s.queue
+	for g := q.pending.choose(); g != nil && !s.full(g) && q.pending.count < maxGathered*s.limits.Rows; g = q.pending.choose() {
+		before := q.pending.arrivals
+		q.mu.Unlock()
+		runtime.Gosched()
+		q.mu.Lock()
+		if q.sortInbox(); q.pending.arrivals == before {
+			return
+		}
+	}
+}
+
+// maxGathered, in batches, stops a flow of other shapes from keeping a lane yielding.
+const maxGathered = 4
+
+// ripe returns the group to run now. If there is none, it returns how long the
+// next one still waits for company, or 0 if nothing waits.
+func (s *Seat) ripe() (*group, time.Duration) {
+	q := s.queue
+	g := q.pending.choose()
+	if g == nil || q.MaxDelay == 0 || s.full(g) || q.room.closed() {
+		return g, 0
+	}
+	now, wait := time.Now(), q.MaxDelay
+	due := func(g *group) bool {
+		wait = min(wait, q.MaxDelay-now.Sub(g.head.arrived))
+		return wait <= 0 || s.full(g)
+	}
+	if due(g) {
+		return g, 0
+	}
+	return q.pending.find(due), wait
+}
+
+func (s *Seat) acquireCores(ctx context.Context) bool {
+	if s.cores.TryAcquire() {
+		return true
+	}
+	q := s.queue
+	q.stopSeeking() // A lane of another device may be free.
+	q.mu.Unlock()
+	err := s.cores.Acquire(ctx)
+	q.mu.Lock()
+	q.seekers++
+	q.publishWake()
+	q.sortInbox()
+	return err == nil
+}
+
+// sleep waits until the lane is woken or, if limit is not 0, that long.
+func (s *Seat) sleep(limit time.Duration) {
+	q := s.queue
+	if s.roused {
+		s.roused = false
+		return
+	}
+	q.seekers--
+	q.sleepers = append(q.sleepers, s)
+	if q.publishWake() && len(q.inbox) > 0 {
+		q.wake(len(q.sleepers) - 1)
+	}
+	q.mu.Unlock()
+	defer q.mu.Lock()
+	if limit > 0 {
+		defer time.AfterFunc(limit, s.rouse).Stop()
+	}
+	<-s.alarm
+}
+
+// rouse wakes the lane if it sleeps. One that is lent out looks around when it is returned.
+func (s *Seat) rouse() {
+	q := s.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if i := slices.Index(q.sleepers, s); i >= 0 {
+		q.wake(i)
+	} else {
+		s.roused = true
+	}
+}
