@@ -53,6 +53,8 @@ type Node struct {
 	Inputs     []string // "" for an optional input that is left out
 	Outputs    []string
 	Attributes []*Attribute
+
+	message span
 }
 
 // Function is an operator that the model defines by a list of nodes.
@@ -176,6 +178,9 @@ func (m *Model) Graphs() iter.Seq[*Graph] {
 		visitor{graph: yield, attribute: func(*Attribute) bool { return true }}.model(m)
 	}
 }
+
+// Graphs yields g and the graphs nested in it at any depth.
+func (g *Graph) Graphs() iter.Seq[*Graph] { return (&Model{Graph: g}).Graphs() }
 
 // Tensors yields every tensor of the model: initializers, attributes and the
 // parts of sparse tensors, at any depth and in functions too.

@@ -75,7 +75,7 @@ func (r *reader) graph(g *Graph, message span) *Graph {
 }
 
 func (r *reader) node(message span) *Node {
-	n := new(Node)
+	n := &Node{message: message}
 	for f := range r.fields(message) {
 		switch f.key {
 		case 1<<3 | block:

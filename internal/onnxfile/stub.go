@@ -14,6 +14,10 @@ type Edit struct {
 	Location       string
 	Offset, Length int64
 	Raw            []byte
+	// HoistAs moves an initializer of a subgraph to the main graph under this new
+	// name, and renames the node inputs that use it. The subgraph and those in it
+	// must not define the old name again or have it as an output.
+	HoistAs string
 }
 
 // Stub returns a copy of the model's file in which the given tensors, which must
@@ -28,17 +32,52 @@ func (m *Model) Stub(edits map[*Tensor]Edit) []byte {
 			if i == len(t.parts)-1 {
 				content = edit.appendTo(content)
 			}
-			patches = append(patches, patch{part, content})
+			patches = append(patches, patch{part, content, edit.HoistAs != ""})
+		}
+	}
+	var hoisted []byte
+	for g := range m.Graphs() {
+		renames := map[string]string{}
+		for _, t := range g.Initializers {
+			if edit := edits[t]; edit.HoistAs != "" {
+				renames[t.Name] = edit.HoistAs
+				content := appendBlock(r.withoutElements(t.parts[0]), 8, []byte(edit.HoistAs)) // The last name counts.
+				hoisted = appendBlock(hoisted, 5, edit.appendTo(content))
+			}
+		}
+		if len(renames) > 0 {
+			patches = append(patches, r.renameInputs(g, renames)...)
 		}
 	}
 	slices.SortFunc(patches, func(a, b patch) int { return cmp.Compare(a.end, b.end) })
-	return r.appendPatched(nil, span{0, len(m.data)}, patches)
+	stub := r.appendPatched(nil, span{0, len(m.data)}, patches)
+	if hoisted != nil {
+		stub = appendBlock(stub, 7, hoisted) // Readers merge a second graph field into the first.
+	}
+	return stub
 }
 
-// patch is the new content of a message.
+// patch is the new content of a field, or its removal.
 type patch struct {
 	span
 	content []byte
+	remove  bool
+}
+
+func (r *reader) renameInputs(scope *Graph, renames map[string]string) (patches []patch) {
+	for g := range scope.Graphs() {
+		for _, n := range g.Nodes {
+			for f := range r.fields(n.message) {
+				if f.key != 1<<3|block {
+					continue
+				}
+				if name, ok := renames[r.text(f)]; ok {
+					patches = append(patches, patch{span: f.body, content: []byte(name)})
+				}
+			}
+		}
+	}
+	return patches
 }
 
 // appendPatched copies a message, given the patches that lie inside it in order.
@@ -52,6 +91,7 @@ func (r *reader) appendPatched(dst []byte, message span, patches []patch) []byte
 		switch {
 		case inside == 0:
 			dst = append(dst, r.bytes(f.whole)...)
+		case patches[0].span == f.body && patches[0].remove:
 		case patches[0].span == f.body:
 			dst = appendBlock(dst, f.number(), patches[0].content)
 		default:
