@@ -1,0 +1,82 @@
+// Package session builds ONNX Runtime (ORT) sessions whose weights come from shared mappings.
+//
+// ORT never sees a path. It gets a stub, the model with its weights rewritten as
+// references, and the mappings that those refer to.
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/ortlane/ortlane/internal/onnxfile"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// WeightOptions says how a model's weights are held.
+type WeightOptions struct {
+	// Unpacked runs on the mapped weights as they are, instead of on a copy that is
+	// rearranged for speed, so that processes share them through the page cache.
+	Unpacked bool
+	// SnapshotExternal maps private copies of the files of external data, as is
+	// always done for the model's own file.
+	SnapshotExternal bool
+}
+
+// Model is a reference to one version of a model, from which sessions are built.
+// It is safe for concurrent use.
+type Model struct {
+	name    string
+	version *version
+	closed  atomic.Bool
+}
+
+var errClosed = errors.New("the model is closed")
+
+// Open maps and reads a model. Models that are opened from the same files with the
+// same options share everything, their packed weights included.
+func Open(ctx context.Context, src Source, w WeightOptions) (*Model, error) {
+	v, err := openVersion(ctx, src, w)
+	if err != nil {
+		return nil, err
+	}
+	return &Model{name: src.String(), version: v}, nil
+}
+
+// File returns the parsed model, or nil if it is in a format that only ORT reads.
+// Its tensors' values may be read until Close.
+func (m *Model) File() *onnxfile.Model { return m.version.parsed }
+
+// Constant returns the value of one of the tensors of [Model.File], wherever it is
+// stored. It may be a view of a mapping, which is read-only and good until Close.
+func (m *Model) Constant(t *onnxfile.Tensor) (tensor.Tensor, error) {
+	if !m.acquire() {
+		return tensor.Tensor{}, errClosed
+	}
+	defer m.version.release()
+	if t.Storage != onnxfile.External {
+		return t.Value()
+	}
+	file, ok := m.version.external[t.Location]
+	if !ok {
+		return tensor.Tensor{}, fmt.Errorf("tensor %q is not one of those of %s", t.Name, m.name)
+	}
+	if err := file.Verify(); err != nil {
+		return tensor.Tensor{}, err
+	}
+	return file.Tensor(externalWeight(t))
+}
+
+// WeightBytes returns the size of the model's constant tensors, or of its file if
+// only ORT reads that.
+func (m *Model) WeightBytes() int64 { return m.version.weightBytes }
+
+// Close drops the reference. Sessions keep what they need. Closing again does nothing.
+func (m *Model) Close() {
+	if !m.closed.Swap(true) {
+		m.version.release()
+	}
+}
+
+func (m *Model) acquire() bool { return !m.closed.Load() && m.version.acquire() }

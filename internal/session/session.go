@@ -1,0 +1,152 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Options says how to build a session.
+type Options struct {
+	Threads     int          // intra-op threads, the caller's included; 0 means 1
+	Logger      *slog.Logger // nil means the Env's
+	SharedArena bool         // allocate from the arenas that are registered on the environment
+	// Configure may change anything that the fields above and the weight options have
+	// set; Config is not nil. A session that it leaves without Providers runs on the
+	// CPU alone, and only those share packed weights.
+	Configure func(*cgo.SessionOptions) error
+}
+
+// Session is an ORT session, with a hold on the mappings that it reads.
+type Session struct {
+	*cgo.Session
+	inputs, outputs []tensor.Spec
+	release         func()
+}
+
+// NewSession builds a session. It fails with weightcache.ErrChanged if a file of
+// external data has been written to since Open.
+func (m *Model) NewSession(ctx context.Context, env *cgo.Env, o Options) (*Session, error) {
+	if !m.acquire() {
+		return nil, errClosed
+	}
+	v := m.version
+	native, err := v.build(ctx, env, o)
+	if err != nil {
+		v.release()
+		return nil, fmt.Errorf("%s: %w", m.name, err)
+	}
+	s := &Session{Session: native, inputs: native.Inputs(), outputs: native.Outputs(), release: sync.OnceFunc(v.release)}
+	if v.parsed != nil {
+		settleRanks(s.inputs, v.parsed.Graph.Inputs)
+		settleRanks(s.outputs, v.parsed.Graph.Outputs)
+	}
+	return s, nil
+}
+
+func (v *version) settings(o Options) (cgo.SessionOptions, error) {
+	settings := cgo.SessionOptions{
+		IntraOpThreads: max(o.Threads, 1),
+		InterOpThreads: 1,
+		Logger:         o.Logger,
+		Config: map[string]string{
+			// Threads may spin between the operators of a run, but not after it.
+			"session.force_spinning_stop":                            "1",
+			"session.use_external_initializer_file_buffers_directly": "1",
+		},
+	}
+	if o.SharedArena {
+		settings.Config[cgo.UseSharedArenas] = "1"
+	}
+	if v.options.Unpacked {
+		settings.Config["session.disable_prepacking"] = "1"
+	}
+	if o.Configure == nil {
+		return settings, nil
+	}
+	err := o.Configure(&settings)
+	return settings, err
+}
+
+func (v *version) build(ctx context.Context, env *cgo.Env, o Options) (*cgo.Session, error) {
+	settings, err := v.settings(o)
+	if err != nil {
+		return nil, err
+	}
+	if err := v.verify(); err != nil {
+		return nil, err
+	}
+	defer v.trim()
+	native, err := v.buildFromStub(ctx, env, settings)
+	if err != nil {
+		return nil, err
+	}
+	if err := v.verify(); err != nil { // It may have been built from a mix of two versions.
+		native.Close()
+		return nil, err
+	}
+	return native, nil
+}
+
+func (v *version) buildFromStub(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions) (*cgo.Session, error) {
+	settings.AddExternalInitializersFromFilesInMemory(v.buffers)
+	// Other providers rewrite weights in ways of their own, under the same names.
+	if len(settings.Providers) == 0 && len(v.fixed) > 0 {
+		done, err := v.packed.lend(&settings, v.fixed)
+		if err != nil {
+			return nil, err
+		}
+		defer done()
+	}
+	return env.NewSessionFromBytes(ctx, v.stub, settings)
+}
+
+// trim gives back the pages that building read or used for a while.
+func (v *version) trim() {
+	for _, f := range v.files {
+		f.Trim()
+	}
+	cgo.TrimHeap()
+}
+
+// settleRanks marks as scalars the specs that the graph declares so. The oldest
+// supported ORT cannot tell them from tensors of unknown rank.
+func settleRanks(specs, declared []tensor.Spec) {
+	for i := range specs {
+		if at := slices.IndexFunc(declared, func(d tensor.Spec) bool { return d.Name == specs[i].Name }); at >= 0 {
+			settleRank(&specs[i], &declared[at])
+		}
+	}
+}
+
+func settleRank(spec, declared *tensor.Spec) {
+	for ; spec != nil && declared != nil; spec, declared = spec.Elem, declared.Elem {
+		spec.AnyRank = spec.AnyRank && (declared.AnyRank || len(declared.Shape) > 0)
+	}
+}
+
+// Inputs describes the inputs, without the overridable initializers.
+func (s *Session) Inputs() []tensor.Spec { return cloneSpecs(s.inputs) }
+
+// Outputs describes the outputs.
+func (s *Session) Outputs() []tensor.Spec { return cloneSpecs(s.outputs) }
+
+func cloneSpecs(specs []tensor.Spec) []tensor.Spec {
+	clones := make([]tensor.Spec, len(specs))
+	for i := range specs {
+		clones[i] = specs[i].Clone()
+	}
+	return clones
+}
+
+// Close releases the session and its hold on the weights. No run may be in
+// progress, since this may unmap what it reads. Closing again does nothing.
+func (s *Session) Close() {
+	s.Session.Close()
+	s.release()
+}

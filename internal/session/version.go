@@ -1,0 +1,219 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/ortlane/ortlane/internal/onnxfile"
+	"github.com/ortlane/ortlane/runtime/weightcache"
+)
+
+// version is what the models and sessions made from the same files have in common.
+type version struct {
+	key     string
+	refs    int // guarded by versions.Mutex
+	options WeightOptions
+
+	files       []*weightcache.File          // the model's own first
+	external    map[string]*weightcache.File // by location
+	parsed      *onnxfile.Model
+	weightBytes int64
+
+	stub    []byte
+	buffers map[string][]byte // by the locations that the stub gives
+	fixed   []fixedWeight
+
+	packed packedWeights
+}
+
+// fixedWeight is a mapped weight whose packed form sessions can share.
+type fixedWeight struct {
+	name   string
+	tensor *onnxfile.Tensor
+	data   []byte
+}
+
+var versions = struct {
+	sync.Mutex
+	byKey map[string]*version
+}{byKey: map[string]*version{}}
+
+// maxStubBytes is the size of the largest message that protobuf reads.
+const maxStubBytes = math.MaxInt32
+
+func openVersion(ctx context.Context, src Source, w WeightOptions) (*version, error) {
+	file, err := src.openModel(ctx)
+	if err != nil {
+		return nil, err
+	}
+	v := &version{options: w, files: []*weightcache.File{file}, external: map[string]*weightcache.File{}}
+	if err := v.read(ctx, src); err != nil {
+		v.free()
+		return nil, fmt.Errorf("%s: %w", src, err)
+	}
+	v.key = fmt.Sprint(w)
+	for _, f := range v.files {
+		v.key += fmt.Sprint(" ", f.ID())
+	}
+
+	versions.Lock()
+	shared := versions.byKey[v.key]
+	if shared == nil {
+		shared, versions.byKey[v.key] = v, v
+	}
+	shared.refs++
+	versions.Unlock()
+	if shared != v {
+		v.free()
+	}
+	return shared, nil
+}
+
+// read parses the model, maps its external data and writes its stub.
+func (v *version) read(ctx context.Context, src Source) (err error) {
+	data := v.files[0].Bytes()
+	if onnxfile.IsORTFormat(data) {
+		v.stub, v.weightBytes = data, int64(len(data))
+		return nil
+	}
+	if v.parsed, err = onnxfile.Parse(data); err != nil {
+		return err
+	}
+	for t := range v.parsed.Tensors() {
+		if t.Storage == onnxfile.External {
+			if err := v.mapExternal(ctx, src, t); err != nil {
+				return err
+			}
+		}
+		if size, err := t.ByteSize(); err == nil {
+			v.weightBytes += int64(size)
+		}
+	}
+	return v.writeStub()
+}
+
+func externalWeight(t *onnxfile.Tensor) weightcache.Weight {
+	return weightcache.Weight{Name: t.Name, Type: t.Type, Shape: t.Dims, Offset: t.Offset, Length: max(t.Length, 0)}
+}
+
+func (v *version) mapExternal(ctx context.Context, src Source, t *onnxfile.Tensor) (err error) {
+	file := v.external[t.Location]
+	if file == nil {
+		if file, err = src.openExternal(ctx, t.Location, v.options.SnapshotExternal); err != nil {
+			return fmt.Errorf("tensor %q: %w", t.Name, err)
+		}
+		v.external[t.Location], v.files = file, append(v.files, file)
+	}
+	if _, err := file.View(externalWeight(t)); err != nil {
+		// Weights can begin with any bytes, so only a file too short to be them is judged by its looks.
+		if verdict := onnxfile.Seems(file.Bytes()); verdict != "" && len(file.Bytes()) < 1<<20 {
+			return fmt.Errorf("%w (it seems to be %s)", err, verdict)
+		}
+		return err
+	}
+	return nil
+}
+
+// locate returns where the bytes of an external or contiguous tensor are.
+func (v *version) locate(t *onnxfile.Tensor) (file *weightcache.File, offset int64, data []byte, err error) {
+	file, w := v.external[t.Location], externalWeight(t)
+	if t.Storage != onnxfile.External {
+		file = v.files[0]
+		w.Offset, w.Length, _ = t.Inline()
+	}
+	data, err = file.View(w)
+	return file, w.Offset, data, err
+}
+
+func (v *version) writeStub() (err error) {
+	v.buffers = map[string][]byte{}
+	edits := map[*onnxfile.Tensor]onnxfile.Edit{}
+	for _, w := range planWeights(v.parsed) {
+		file, offset, data, err := v.locate(w.tensor)
+		if err != nil {
+			return err
+		}
+		// Should ORT ever look for this on disk, it finds nothing.
+		edit := onnxfile.Edit{Location: fmt.Sprintf("ortlane-mapping-%d", file.ID()), Offset: offset, Length: int64(len(data))}
+		if w.hoisted {
+			edit.HoistAs = w.name
+		}
+		if w.fixed {
+			v.fixed = append(v.fixed, fixedWeight{w.name, w.tensor, data})
+		}
+		edits[w.tensor], v.buffers[edit.Location] = edit, file.Bytes()
+	}
+	v.stub, err = v.stubWith(edits)
+	return err
+}
+
+// stubWith applies edits, and puts all other external tensors inline, since ORT
+// would read those by path.
+func (v *version) stubWith(edits map[*onnxfile.Tensor]onnxfile.Edit) ([]byte, error) {
+	size := int64(len(v.files[0].Bytes()))
+	for t := range v.parsed.Tensors() {
+		edit, mapped := edits[t]
+		switch {
+		case mapped && t.Storage != onnxfile.External:
+			size -= edit.Length
+		case !mapped && t.Storage == onnxfile.External:
+			_, _, data, err := v.locate(t)
+			if err != nil {
+				return nil, err
+			}
+			edits[t] = onnxfile.Edit{Raw: data}
+			size += int64(len(data))
+		}
+	}
+	if size > maxStubBytes {
+		return nil, fmt.Errorf("%d bytes of it cannot be mapped, which is above the limit of 2 GiB; "+
+			"store its large tensors as raw initializers of the main graph", size)
+	}
+	if len(edits) == 0 {
+		return v.files[0].Bytes(), nil
+	}
+	return v.parsed.Stub(edits), nil
+}
+
+// verify returns an error if a file was changed under its mapping.
+func (v *version) verify() error {
+	for _, f := range v.files {
+		if err := f.Verify(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// acquire adds a reference, unless the last one is gone.
+func (v *version) acquire() bool {
+	versions.Lock()
+	defer versions.Unlock()
+	if v.refs == 0 {
+		return false
+	}
+	v.refs++
+	return true
+}
+
+func (v *version) release() {
+	versions.Lock()
+	v.refs--
+	last := v.refs == 0
+	if last {
+		delete(versions.byKey, v.key)
+	}
+	versions.Unlock()
+	if last {
+		v.free()
+	}
+}
+
+func (v *version) free() {
+	v.packed.free()
+	for _, f := range v.files {
+		_ = f.Close() // Nothing was written, and nothing can be done about a failure to unmap.
+	}
+}
