@@ -1,0 +1,27 @@
+#include <stdio.h>
+#include <wchar.h>
+#include <windows.h>
+
+#include "native.h"
+
+void* ortlane_open(const ORTCHAR_T* path, char* message, size_t size) {
+  // Given a full path, look for the library's own dependencies beside it.
+  DWORD flags = wcschr((const wchar_t*)path, L'\\') ? LOAD_WITH_ALTERED_SEARCH_PATH : 0;
+  HMODULE library = LoadLibraryExW((const wchar_t*)path, NULL, flags);
+  if (!library) {
+    DWORD code = GetLastError();
+    if (!FormatMessageA(FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS, NULL, code, 0, message, (DWORD)size, NULL))
+      snprintf(message, size, "Windows error %lu", code);
+  }
+  return library;
+}
+
+void* ortlane_symbol(void* library, const char* name) { return (void*)GetProcAddress((HMODULE)library, name); }
+
+void ortlane_close(void* library) { FreeLibrary((HMODULE)library); }
+
+void ortlane_locate(void* symbol, ORTCHAR_T* path, size_t size) {
+  HMODULE library;
+  DWORD flags = GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT;
+  if (GetModuleHandleExW(flags, (const wchar_t*)symbol, &library)) GetModuleFileNameW(library, (wchar_t*)path, (DWORD)size);
+}
