@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -8,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -36,12 +38,18 @@ func (m *Model) NewSession(ctx context.Context, env *cgo.Env, o Options) (*Sessi
 		return nil, errClosed
 	}
 	v := m.version
+	v.sessions.Add(1)
+	release := sync.OnceFunc(func() {
+		v.sessions.Add(-1)
+		v.release()
+		cgo.TrimHeap()
+	})
 	native, err := v.build(ctx, env, o)
 	if err != nil {
-		v.release()
+		release()
 		return nil, fmt.Errorf("%s: %w", m.name, err)
 	}
-	s := &Session{Session: native, inputs: native.Inputs(), outputs: native.Outputs(), release: sync.OnceFunc(v.release)}
+	s := &Session{Session: native, inputs: native.Inputs(), outputs: native.Outputs(), release: release}
 	if v.parsed != nil {
 		settleRanks(s.inputs, v.parsed.Graph.Inputs)
 		settleRanks(s.outputs, v.parsed.Graph.Outputs)
@@ -82,7 +90,13 @@ func (v *version) build(ctx context.Context, env *cgo.Env, o Options) (*cgo.Sess
 		return nil, err
 	}
 	defer v.trim()
-	native, err := v.buildFromStub(ctx, env, settings)
+	native := v.buildOptimized(ctx, env, settings)
+	if native == nil {
+		native, err = v.buildFromStub(ctx, env, settings)
+	}
+	if err != nil && ctx.Err() == nil && len(v.buffers) > 0 {
+		native, err = v.buildUnshared(ctx, env, settings, err)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -104,6 +118,20 @@ func (v *version) buildFromStub(ctx context.Context, env *cgo.Env, settings cgo.
 		defer done()
 	}
 	return env.NewSessionFromBytes(ctx, v.stub, settings)
+}
+
+// buildUnshared gives ORT every weight inline, for the rare model whose shape
+// inference reads a large constant. If this fails too, the fault is the model's.
+func (v *version) buildUnshared(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions, cause error) (*cgo.Session, error) {
+	whole, err := v.stubWith(map[*onnxfile.Tensor]onnxfile.Edit{})
+	if err != nil {
+		return nil, cause
+	}
+	native, err := env.NewSessionFromBytes(ctx, whole, settings)
+	if err == nil {
+		cmp.Or(settings.Logger, slog.Default()).WarnContext(ctx, "the model loads only with a private copy of its weights", "cause", cause)
+	}
+	return native, err
 }
 
 // trim gives back the pages that building read or used for a while.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/weightcache"
@@ -25,7 +26,9 @@ type version struct {
 	buffers map[string][]byte // by the locations that the stub gives
 	fixed   []fixedWeight
 
-	packed packedWeights
+	packed    packedWeights
+	optimized *optimizedModel // nil for a model that would not gain from one
+	sessions  atomic.Int64    // open, or being built
 }
 
 // fixedWeight is a mapped weight whose packed form sessions can share.
@@ -90,6 +93,9 @@ func (v *version) read(ctx context.Context, src Source) (err error) {
 		if size, err := t.ByteSize(); err == nil {
 			v.weightBytes += int64(size)
 		}
+	}
+	if rewritesMuch(v.parsed, v.weightBytes) {
+		v.optimized = &optimizedModel{turn: make(chan struct{}, 1)}
 	}
 	return v.writeStub()
 }
@@ -212,6 +218,9 @@ func (v *version) release() {
 }
 
 func (v *version) free() {
+	if v.optimized != nil && v.optimized.version != nil {
+		v.optimized.version.release()
+	}
 	v.packed.free()
 	for _, f := range v.files {
 		_ = f.Close() // Nothing was written, and nothing can be done about a failure to unmap.

@@ -1,0 +1,64 @@
+package session
+
+import (
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/orttest"
+	tm "github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/runtime/tensor"
+	"github.com/ortlane/ortlane/runtime/weightcache"
+)
+
+// privateBytes returns the process's resident anonymous and tmpfs memory.
+func privateBytes(t *testing.T) (total int64) {
+	debug.FreeOSMemory()
+	cgo.TrimHeap()
+	status, err := os.ReadFile("/proc/self/status")
+	must(t, err)
+	for _, name := range []string{"RssAnon:", "RssShmem:"} {
+		_, rest, _ := strings.Cut(string(status), name)
+		var kib int64
+		_, err := fmt.Sscan(rest, &kib)
+		must(t, err)
+		total += kib << 10
+	}
+	return total
+}
+
+func TestFourLoadsCostOneCopy(t *testing.T) {
+	orttest.Library(t)
+	const weights = 32 << 20
+	mlp := tm.MLP(1, slices.Repeat([]int{1024}, 9)...)
+	filters := graph(tensor.List{tm.Random(1, "k", 1024, 512, 4, 4)}, tm.Op("Conv", "x k", "y"))
+	filters.Inputs = []tensor.Spec{tm.Spec("x", tensor.Float32, 1, 512, 4, 4)}
+	inline, external, conv := mlp.Write(t), mlp.WithExternalData("w.bin", 64).Write(t), filters.Write(t)
+	for name, c := range map[string]struct {
+		path     string
+		unpacked bool
+		copies   float64
+	}{
+		"inline":            {inline, false, 1.25},
+		"external":          {external, false, 1.25},
+		"unpacked inline":   {inline, true, 0.25},
+		"unpacked external": {external, true, 0.25},
+		"convolution":       {conv, false, 1.25},
+	} {
+		t.Run(name, func(t *testing.T) {
+			before := privateBytes(t)
+			for range 4 {
+				start(t, open(t, Source{Path: c.path}, WeightOptions{Unpacked: c.unpacked}))
+			}
+			// On a machine without a disk, the snapshot is one copy more.
+			grown := privateBytes(t) - before - weightcache.ReadStats().BytesInMemory
+			if copies := float64(grown) / weights; copies > c.copies {
+				t.Errorf("four loads cost %.2f copies of the weights, want at most %.2f", copies, c.copies)
+			}
+		})
+	}
+}
