@@ -6,7 +6,6 @@ import (
 	"debug/pe"
 	"flag"
 	"io"
-	"log/slog"
 	"path/filepath"
 	"testing"
 )
@@ -46,7 +45,7 @@ func must(t *testing.T, err error) {
 }
 
 func TestLoadFindsARealLibrary(t *testing.T) {
-	path, err := Load(t.Context(), Options{Download: true}, func(path string) (string, error) { return filepath.EvalSymlinks(path) })
+	path, err := Load(t.Context(), Options{Download: true}, filepath.EvalSymlinks)
 	must(t, err)
 	checkBinary(t, host, path)
 }
@@ -62,7 +61,7 @@ func TestEveryPinnedBuild(t *testing.T) {
 		}
 		for _, r := range routes {
 			t.Run(b.folder()+"/"+r.name, func(t *testing.T) {
-				path, err := fetcher{b, []route{r}, slog.New(slog.DiscardHandler)}.fetch(t.Context(), t.TempDir())
+				path, err := fetcher{b, []route{r}, quiet}.fetch(t.Context(), t.TempDir())
 				must(t, err)
 				checkBinary(t, b.platform, path)
 			})

@@ -42,9 +42,13 @@ func isDropped(r rune) bool {
 	return r == utf8.RuneError || unicode.In(r, unicode.Cc, unicode.Cf, unicode.Co) && unicode.Is(unicode8, r)
 }
 
-// The tokenizers package classifies characters as Unicode 8 did. It knows none that came later,
-// and a few have changed category since.
-var unicode8 = rangetable.Assigned("8.0.0")
+// Version 1 of the tokenizers package takes its accents and control characters from Unicode 8,
+// and its punctuation from Unicode 16. These tables and the exceptions below give the same
+// classes, whichever Unicode the Go release has.
+var (
+	unicode8  = rangetable.Assigned("8.0.0")
+	unicode15 = rangetable.Assigned("15.0.0")
+)
 
 func dropAccent(r rune) rune {
 	switch r {
@@ -63,7 +67,11 @@ func isPunctuation(r rune) bool {
 	if r < utf8.RuneSelf {
 		return unicode.IsPunct(r) || unicode.IsSymbol(r)
 	}
-	return r == 0x166D || r == 0x111C9 || unicode.IsPunct(r) && unicode.Is(unicode8, r)
+	switch r {
+	case 0x1B4E, 0x1B4F, 0x1B7F, 0x10D6E, 0x113D4, 0x113D5, 0x113D7, 0x113D8, 0x11BE1, 0x16D6D, 0x16D6E, 0x16D6F, 0x1E5FF:
+		return true
+	}
+	return unicode.IsPunct(r) && unicode.Is(unicode15, r)
 }
 
 // chinese holds the ideographs that BERT treats as words by themselves.
