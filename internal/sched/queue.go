@@ -140,6 +140,9 @@ func (q *Queue) Fail(err error) {
 	q.flush()
 }
 
+// Closed reports whether Close or Fail has been called.
+func (q *Queue) Closed() bool { return q.room.closed() }
+
 // Failure returns the error given to Fail, or nil.
 func (q *Queue) Failure() error {
 	if err := q.failure.Load(); err != nil {

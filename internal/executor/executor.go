@@ -1,0 +1,206 @@
+// Package executor runs batches of requests on one lane: it gathers their inputs,
+// hands each caller its rows, and finds the guilty request when a run fails.
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sourcegraph/conc/panics"
+
+	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/lane"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Lane is the stage, run and collect steps of a [lane.Lane], which documents them.
+type Lane interface {
+	Stage(shapes ...[]int) (tensor.List, error)
+	Run(ctx context.Context) error
+	Outputs() tensor.List
+	RunOn(ctx context.Context, inputs, outputs tensor.List) (tensor.List, error)
+	Stats() lane.Stats
+}
+
+// Config is what the executors of one model on one device have in common.
+type Config struct {
+	Layout   *layout.Layout
+	Counters *sched.Counters
+	Cores    sched.Cores
+	// DirectBytes is the size from which a request that runs alone is not staged.
+	DirectBytes int
+	// RoundRows, if set, gives the rows that a batch is filled up to.
+	RoundRows func(rows int) int
+	// Reclaim, if set, frees what idle memory it can, before a request that ran out tries again.
+	Reclaim func()
+}
+
+// Executor is the [sched.Runner] of one lane. It has one user at a time.
+type Executor struct {
+	Config
+	lane Lane
+
+	shapes    [][]int
+	dims      []int
+	results   []result
+	bindings  int64 // of the lane, as last counted
+	succeeded bool
+	fault     error
+}
+
+// New returns an executor that runs on l.
+func New(l Lane, cfg Config) *Executor { return &Executor{Config: cfg, lane: l} }
+
+// Succeeded reports whether any run on this lane has succeeded.
+func (e *Executor) Succeeded() bool { return e.succeeded }
+
+// Run finishes every request of batch, even if the lane panics.
+func (e *Executor) Run(batch []*sched.Request) error {
+	if recovered := panics.Try(func() { e.solve(batch) }); recovered != nil {
+		e.fault = recovered.AsError()
+		e.abandon(batch, fmt.Errorf("%w: the lane panicked (%v) and is being replaced; try again", sched.ErrUnavailable, recovered.Value))
+	}
+	return e.fault
+}
+
+// solve finishes held requests, retrying a failed batch in halves. Throughout, a
+// request's entry is set to nil when the request is no longer the lane's.
+func (e *Executor) solve(batch []*sched.Request) {
+	err := e.attempt(batch)
+	if errors.Is(err, lane.ErrOutOfMemory) && len(batch) == 1 {
+		e.Cores.Exclusively(func() { err = e.retryWithAllMemory(batch) })
+	}
+	if err == nil {
+		return
+	}
+	if errors.Is(err, lane.ErrDeviceLost) {
+		e.fault = err
+	}
+	switch live := e.dropCancelled(batch); {
+	case len(live) == 0:
+	case len(batch) == 1, e.fault != nil, errors.Is(err, lane.ErrClosed):
+		e.abandon(live, Blame(err))
+	case len(live) == 1:
+		e.solve(live)
+	default:
+		e.solve(live[:len(live)/2])
+		e.solve(live[len(live)/2:])
+	}
+}
+
+// retryWithAllMemory tells a request that is too large from one that met large neighbours.
+func (e *Executor) retryWithAllMemory(batch []*sched.Request) error {
+	if len(e.dropCancelled(batch)) == 0 {
+		return nil
+	}
+	if e.Reclaim != nil {
+		e.Reclaim()
+	}
+	return e.attempt(batch)
+}
+
+// Blame gives a lane's error the sentinel that says whether the request is at fault.
+func Blame(err error) error {
+	kind := sched.ErrRunFailed
+	switch {
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return err
+	case errors.Is(err, lane.ErrClosed):
+		return fmt.Errorf("%w: the model was shut down before the run ended", sched.ErrClosed)
+	case errors.Is(err, lane.ErrMismatch):
+		kind = sched.ErrInvalidInput
+	case errors.Is(err, lane.ErrOutOfMemory):
+		kind = sched.ErrTooLarge
+	case errors.Is(err, lane.ErrDeviceLost):
+		kind = sched.ErrUnavailable
+	}
+	return fmt.Errorf("%w: %w", kind, err)
+}
+
+// attempt runs batch once. After an error, the requests that remain are held.
+func (e *Executor) attempt(batch []*sched.Request) error {
+	if e.fault != nil {
+		return e.fault
+	}
+	if len(batch) == 1 && e.runsDirect(batch[0]) {
+		return e.runDirect(batch)
+	}
+	size := e.measure(batch)
+	if err := e.stage(batch, size); err != nil {
+		return err
+	}
+	ctx, stop := whileWanted(batch)
+	defer stop()
+	for i, r := range batch {
+		if !r.LetGo() {
+			e.fail(batch, i, r.Ctx.Err())
+		}
+	}
+	start := sched.Now()
+	err := e.lane.Run(ctx)
+	e.countRun(start, size, err)
+	for i, r := range batch {
+		if r != nil && !r.Hold() {
+			batch[i] = nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return e.deliver(batch, size)
+}
+
+func (e *Executor) runsDirect(r *sched.Request) bool {
+	if e.Layout.FixedRows > 0 && !r.Whole && r.Rows != e.Layout.FixedRows {
+		return false
+	}
+	bytes := r.Bytes
+	for i := range r.Into {
+		bytes += len(r.Into[i].Bytes())
+	}
+	return bytes >= e.DirectBytes || r.Whole && slices.ContainsFunc(r.Inputs, func(t tensor.Tensor) bool {
+		return t.Type() == tensor.SequenceType || t.Type() == tensor.MapType
+	})
+}
+
+// runDirect runs a lone request on its own memory, and holds it all the while.
+func (e *Executor) runDirect(batch []*sched.Request) error {
+	r := batch[0]
+	start := sched.Now()
+	outputs, err := e.lane.RunOn(r.Ctx, r.Inputs, r.Into)
+	e.countRun(start, extent{used: r.Rows, rows: r.Rows, length: r.Length, positions: r.Positions()}, err)
+	if err != nil {
+		return err
+	}
+	e.results = append(e.results[:0], result{outputs: outputs})
+	e.finish(batch)
+	return nil
+}
+
+func (e *Executor) fail(batch []*sched.Request, i int, err error) {
+	r := batch[i]
+	batch[i] = nil
+	e.Counters.Fail(r, err)
+}
+
+func (e *Executor) abandon(batch []*sched.Request, err error) {
+	for i, r := range batch {
+		if r != nil && r.Seize() {
+			e.fail(batch, i, err)
+		}
+		batch[i] = nil
+	}
+}
+
+// dropCancelled finishes the requests that nobody waits for, and moves the others to the front.
+func (e *Executor) dropCancelled(batch []*sched.Request) []*sched.Request {
+	for i, r := range batch {
+		if r != nil && r.Ctx.Err() != nil {
+			e.fail(batch, i, r.Ctx.Err())
+		}
+	}
+	return slices.DeleteFunc(batch, func(r *sched.Request) bool { return r == nil })
+}

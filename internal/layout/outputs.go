@@ -1,0 +1,27 @@
+package layout
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// SelectOutputs returns the outputs with the given names, in that order, or all for no name.
+func SelectOutputs(all []tensor.Spec, names []string) ([]tensor.Spec, error) {
+	if len(names) == 0 {
+		return all, nil
+	}
+	selected := make([]tensor.Spec, len(names))
+	for i, name := range names {
+		at := slices.IndexFunc(all, func(s tensor.Spec) bool { return s.Name == name })
+		if at < 0 {
+			return nil, fmt.Errorf("the model has no output %q; it has %v", name, all)
+		}
+		if slices.Contains(names[:i], name) {
+			return nil, fmt.Errorf("output %q is asked for twice; name each once", name)
+		}
+		selected[i] = all[at]
+	}
+	return selected, nil
+}

@@ -1,0 +1,54 @@
+package supervisor
+
+import (
+	"time"
+
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/runtime/alloc"
+)
+
+const defaultShrinkAfter = time.Minute
+
+// ArenaStats returns the counters of the device's arena.
+func (s *Supervisor) ArenaStats() (stats alloc.Stats, err error) {
+	err = s.ask(func() (err error) {
+		stats, err = s.arena.Stats()
+		return err
+	})
+	return stats, err
+}
+
+// ShrinkArena gives the arena's idle regions back to the system.
+func (s *Supervisor) ShrinkArena() error { return s.ask(s.shrink) }
+
+func (s *Supervisor) shrink() error {
+	defer cgo.TrimHeap()
+	return s.arena.Shrink()
+}
+
+// idleWatch tells an idle spell by the arena's count of allocations, which costs runs
+// nothing and sees those of other runtimes too.
+type idleWatch struct {
+	allocations int64
+	shrunk      bool
+}
+
+func (s *Supervisor) shrinkIfIdle() {
+	if s.arena == nil {
+		return
+	}
+	stats, err := s.arena.Stats()
+	switch {
+	case err != nil:
+	case stats.NumAllocs != s.idle.allocations:
+		s.idle = idleWatch{allocations: stats.NumAllocs}
+	case !s.idle.shrunk:
+		if err = s.shrink(); err == nil {
+			stats, err = s.arena.Stats() // Shrinking is a run, and may allocate.
+		}
+		s.idle = idleWatch{allocations: stats.NumAllocs, shrunk: true}
+	}
+	if err != nil {
+		s.logger.Warn("the idle arena was not shrunk", "error", err)
+	}
+}

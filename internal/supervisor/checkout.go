@@ -1,0 +1,53 @@
+package supervisor
+
+import (
+	"cmp"
+
+	"github.com/ortlane/ortlane/runtime/lane"
+)
+
+// maxSpareBytes is the most that a lane may hold in buffers and still be kept for the next lease.
+const maxSpareBytes = 64 << 20
+
+// CheckOut lends a lane that serves no queue. It must be checked in, and the placement
+// must not have been unloaded.
+func (p *Placement) CheckOut() (l *lane.Lane, err error) {
+	err = p.supervisor.ask(func() (err error) {
+		if last := len(p.spare) - 1; last >= 0 && load(&p.supervisor.lost) == nil {
+			l, p.spare = p.spare[last], p.spare[:last]
+		} else if l, err = p.newLane(); err != nil {
+			return err
+		}
+		p.lent.Add(1)
+		return nil
+	})
+	return l, err
+}
+
+// CheckIn takes a lane back, and keeps a few reusable ones with their bindings.
+func (p *Placement) CheckIn(l *lane.Lane, reusable bool) {
+	p.supervisor.tell(func() {
+		p.lent.Add(-1)
+		if reusable && !p.unloading && len(p.spare) < p.config.Lanes && l.Stats().BufferBytes <= maxSpareBytes {
+			p.spare = append(p.spare, l)
+			return
+		}
+		p.closeLane(l)
+		p.releaseIfUnused()
+	})
+}
+
+// ReportLost tells the supervisor that a lane which is checked out found the device lost.
+func (p *Placement) ReportLost(cause error) {
+	p.supervisor.tell(func() { p.supervisor.takeOutOfService(cause) })
+}
+
+// ByLeases orders placements by the lanes that they have lent, those on lost devices last.
+func ByLeases(a, b *Placement) int { return cmp.Compare(a.leaseCost(), b.leaseCost()) }
+
+func (p *Placement) leaseCost() uint64 {
+	if p.supervisor.Err() != nil {
+		return 1 << 63
+	}
+	return uint64(p.lent.Load())
+}

@@ -1,0 +1,154 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/internal/session"
+	"github.com/ortlane/ortlane/runtime/lane"
+)
+
+// LoadConfig says how to place a model on a device.
+type LoadConfig struct {
+	Threads   int // of a run; 0 for the device's choice
+	Lanes     int // 0 for the device's choice
+	Configure func(*cgo.SessionOptions) error
+	Lane      lane.Config
+	Logger    *slog.Logger
+	// Wanted ends when the model's work is given up: runs then stop at their next operator.
+	Wanted context.Context
+}
+
+// Placement is one version of a model on one device: a session and the lanes on it.
+// The session is released once it is unloaded and its last lane has come back.
+type Placement struct {
+	supervisor *Supervisor
+	session    *session.Session
+	config     LoadConfig
+	cores      sched.Cores
+	logger     *slog.Logger
+
+	serving     context.Context
+	stopServing context.CancelFunc
+	lanesEnded  chan struct{}
+	lanesUp     atomic.Int64
+	lent        atomic.Int64
+	fault       atomic.Pointer[error] // of the lane that failed last
+
+	// Owned by the supervisor's goroutine.
+	service   Service
+	slots     int // lanes that serve, or wait to be restarted
+	lanes     map[*lane.Lane]func() bool
+	spare     []*lane.Lane
+	unloading bool
+}
+
+// Load builds a session for model. The result must be unloaded.
+func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadConfig) (*Placement, error) {
+	cfg.Threads = cmp.Or(cfg.Threads, 1)
+	cfg.Lanes = cmp.Or(cfg.Lanes, max(1, s.cores.Total()/cfg.Threads))
+	p := &Placement{
+		supervisor: s, config: cfg, cores: s.cores.Each(cfg.Threads), logger: cfg.Logger.With("device", s.Name()),
+		lanesEnded: make(chan struct{}), lanes: map[*lane.Lane]func() bool{},
+	}
+	built := make(chan error, 1)
+	// Building takes seconds, so a child does it and the mailbox stays free.
+	err := s.ask(func() error {
+		if err := load(&s.lost); err != nil {
+			return err
+		}
+		s.children.Go(func() { built <- p.build(ctx, model) })
+		return nil
+	})
+	if err == nil {
+		err = <-built
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Placement) build(ctx context.Context, model *session.Model) (err error) {
+	s := p.supervisor
+	options := session.Options{Threads: p.config.Threads, Logger: p.logger, SharedArena: true, Configure: p.config.Configure}
+	if p.session, err = model.NewSession(ctx, s.env, options); err != nil {
+		return err
+	}
+	s.tell(func() {
+		s.placements[p] = struct{}{}
+		p.serving, p.stopServing = context.WithCancel(p.config.Wanted)
+	})
+	return nil
+}
+
+// Session returns the session, for reading its signature.
+func (p *Placement) Session() *session.Session { return p.session }
+
+// Device returns the name of the device.
+func (p *Placement) Device() string { return p.supervisor.Name() }
+
+// Lanes returns the number of lanes that Serve starts.
+func (p *Placement) Lanes() int { return p.config.Lanes }
+
+// Cores returns one run's share of the device's cores.
+func (p *Placement) Cores() sched.Cores { return p.cores }
+
+// Health returns the number of lanes that serve now and, if some are missing, why.
+func (p *Placement) Health() (lanes int, fault error) {
+	if lanes = int(p.lanesUp.Load()); lanes < p.config.Lanes {
+		fault = load(&p.fault)
+	}
+	return lanes, fault
+}
+
+// Unload waits for the lanes to end, for which their queue must be closed. It then
+// releases the session, or leaves that to the last CheckIn.
+func (p *Placement) Unload() {
+	p.supervisor.tell(func() {
+		if p.service.Queue == nil {
+			close(p.lanesEnded)
+		}
+	})
+	<-p.lanesEnded
+	p.supervisor.tell(func() {
+		p.unloading = true
+		for _, l := range p.spare {
+			p.closeLane(l)
+		}
+		p.spare = nil
+		p.releaseIfUnused()
+	})
+}
+
+func (p *Placement) newLane() (*lane.Lane, error) {
+	if err := load(&p.supervisor.lost); err != nil {
+		return nil, err
+	}
+	l, err := lane.New(p.session.Session, p.config.Lane)
+	if err != nil {
+		return nil, err
+	}
+	p.lanes[l] = context.AfterFunc(p.config.Wanted, l.Close)
+	return l, nil
+}
+
+func (p *Placement) closeLane(l *lane.Lane) {
+	p.lanes[l]()
+	delete(p.lanes, l)
+	l.Close()
+}
+
+func (p *Placement) releaseIfUnused() {
+	if !p.unloading || len(p.lanes) > 0 {
+		return
+	}
+	p.stopServing()
+	p.session.Close()
+	delete(p.supervisor.placements, p)
+	cgo.TrimHeap()
+}

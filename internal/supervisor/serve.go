@@ -1,0 +1,133 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"runtime/pprof"
+	"time"
+
+	"github.com/ortlane/ortlane/internal/executor"
+	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/lane"
+)
+
+// Service says what a placement's lanes serve.
+type Service struct {
+	Model       string // names the lanes in profiles
+	Queue       *sched.Queue
+	MaxTokens   int  // 0 for the device's choice
+	RowsChosen  bool // the user set the queue's MaxRows
+	WeightBytes int64
+	Wrap        func(executor.Lane) executor.Lane // if not nil, stands between each executor and its lane
+	// Ended is called, on the supervisor's goroutine, when the placement's last lane has
+	// ended for good: with the fault that ended it, or nil.
+	Ended func(fault error)
+}
+
+const (
+	// directBytes is the size from which two copies cost more than a binding that is used once.
+	directBytes = 128 << 10
+	// aloneBytes is the size from which a request gains nothing from company on the CPU.
+	aloneBytes = 256 << 10
+
+	// A run's activations should stay in the CPU's caches, and a wider model has wider ones.
+	heavyTokens      = 256
+	heavyWeightBytes = 64 << 20
+
+	firstBackOff = 5 * time.Millisecond
+	// maxStrikes is how often in a row a lane may fail, with no good run between, before it is given up.
+	maxStrikes = 8
+)
+
+// slot is the place of one lane, which outlives the lanes that fail in it.
+type slot struct{ strikes int }
+
+// Serve starts the lanes.
+func (p *Placement) Serve(service Service) {
+	p.supervisor.tell(func() {
+		p.service, p.slots = service, p.config.Lanes
+		for range p.slots {
+			p.startLane(&slot{})
+		}
+	})
+}
+
+func (p *Placement) limits() sched.Limits {
+	limits := sched.Limits{Rows: p.service.Queue.MaxRows, Positions: p.service.MaxTokens, Lendable: true}
+	if limits.Positions == 0 {
+		limits.Positions = int(heavyTokens * max(1, heavyWeightBytes/max(p.service.WeightBytes, 64<<10)))
+	}
+	if !p.service.RowsChosen {
+		limits.AloneBytes = aloneBytes
+	}
+	return limits
+}
+
+func (p *Placement) startLane(slot *slot) {
+	s, queue := p.supervisor, p.service.Queue
+	l, err := p.newLane()
+	if err != nil {
+		p.laneEnded(slot, err)
+		return
+	}
+	var steps executor.Lane = l
+	if p.service.Wrap != nil {
+		steps = p.service.Wrap(l)
+	}
+	runner := executor.New(steps, executor.Config{
+		Layout: queue.Layout, Counters: queue.Counters, Cores: p.cores, DirectBytes: directBytes,
+		Reclaim: func() { _ = s.ShrinkArena() }, // If it fails, so does the retry, with a better message.
+	})
+	limits, labels := p.limits(), pprof.Labels("model", p.service.Model, "device", s.Name())
+	p.lanesUp.Add(1)
+	s.children.Go(func() {
+		pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), labels))
+		fault := queue.Serve(p.serving, runner, p.cores, limits)
+		s.tell(func() {
+			p.lanesUp.Add(-1)
+			p.closeLane(l)
+			if runner.Succeeded() {
+				slot.strikes = 0
+			}
+			p.laneEnded(slot, fault)
+		})
+	})
+}
+
+// laneEnded restarts a lane that failed, after a pause that doubles with each strike.
+func (p *Placement) laneEnded(slot *slot, fault error) {
+	if errors.Is(fault, lane.ErrDeviceLost) {
+		p.supervisor.takeOutOfService(fault)
+	}
+	if fault == nil || p.serving.Err() != nil {
+		p.vacate()
+		return
+	}
+	p.fault.Store(&fault)
+	if slot.strikes++; slot.strikes >= maxStrikes {
+		p.logger.Error("lane given up", "error", fault, "failures", slot.strikes)
+		p.vacate()
+		return
+	}
+	pause := firstBackOff << (slot.strikes - 1)
+	pause += rand.N(pause / 2)
+	p.logger.Error("lane failed, restarting it", "error", fault, "after", pause)
+	p.supervisor.children.Go(func() {
+		select {
+		case <-time.After(pause):
+		case <-p.serving.Done():
+		}
+		p.supervisor.tell(func() {
+			p.service.Queue.Counters.Restarts.Add(1)
+			p.startLane(slot)
+		})
+	})
+}
+
+func (p *Placement) vacate() {
+	if p.slots--; p.slots == 0 {
+		p.service.Ended(load(&p.fault))
+		close(p.lanesEnded)
+	}
+}

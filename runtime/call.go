@@ -1,0 +1,190 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// call is one request on its way through a model. Calls are pooled.
+type call struct {
+	sched.Request
+	model   *Model
+	version *version
+
+	// The result goes to listener, or without one to these fields and then done.
+	listener listener
+	outputs  tensor.List
+	err      error
+	done     chan struct{}
+
+	copies []byte // holds a submitted request's inputs
+}
+
+// listener hears how a call ended. It must not block.
+type listener interface {
+	land(outputs tensor.List, err error)
+}
+
+// route says how a call may reach a lane.
+type route uint8
+
+const (
+	mayRunInline route = 1 << iota // the caller waits anyway
+	copyInputs                     // the caller keeps its slices
+	alwaysWait                     // even under RejectWhenFull
+	fillOutputs                    // the caller gives the outputs
+)
+
+var errNilContext = invalid("the context is nil; pass context.Background()")
+
+func (m *Model) newCall() *call {
+	if c, ok := m.calls.Get().(*call); ok {
+		return c
+	}
+	c := &call{model: m, done: make(chan struct{}, 1)}
+	c.Owner = c
+	return c
+}
+
+// maxPooledCopies keeps a rare large request from pinning its buffer in the pool.
+const maxPooledCopies = 16 << 20
+
+// recycle must not be called on a call that was cancelled: see [sched.Request].
+func (c *call) recycle() {
+	clear(c.Inputs)
+	clear(c.Into)
+	c.Ctx, c.version, c.listener, c.outputs, c.err = nil, nil, nil, nil, nil
+	if cap(c.copies) > maxPooledCopies {
+		c.copies = nil
+	}
+	c.model.calls.Put(c)
+}
+
+// start checks a request and sends it on its way. If it returns nil, the call will
+// finish, or already has.
+func (c *call) start(ctx context.Context, inputs []tensor.Tensor, into tensor.List, how route) error {
+	m := c.model
+	if ctx == nil {
+		return errNilContext
+	}
+	c.Ctx, c.Priority = ctx, priorityOf(ctx)
+	for {
+		c.version = m.current.Load()
+		err := c.enter(inputs, into, how)
+		if err == nil {
+			return nil
+		}
+		if errors.Is(err, ErrClosed) {
+			if m.current.Load() != c.version {
+				continue // Reload has replaced the version meanwhile.
+			}
+			err = m.refusal(c.version)
+		}
+		m.counters.Rejected.Add(1)
+		return err
+	}
+}
+
+func (c *call) enter(inputs []tensor.Tensor, into tensor.List, how route) error {
+	v := c.version
+	if err := c.check(inputs, into, how); err != nil {
+		return err
+	}
+	if c.Rows == 0 {
+		return c.answerEmpty()
+	}
+	if how&mayRunInline != 0 && v.queue.RunInline(&c.Request) {
+		return nil
+	}
+	if err := v.queue.Admit(&c.Request, how&alwaysWait != 0 || !c.model.config.RejectWhenFull); err != nil {
+		return err
+	}
+	if how&copyInputs != 0 {
+		c.copyInputs()
+	}
+	v.queue.Push(&c.Request)
+	return nil
+}
+
+func (c *call) check(inputs []tensor.Tensor, into tensor.List, how route) (err error) {
+	v := c.version
+	if err = c.Ctx.Err(); err != nil {
+		return err
+	}
+	if c.Inputs, err = v.inputs.arrange(c.Inputs[:0], inputs); err != nil {
+		return err
+	}
+	if err = v.inputs.checkComplete(c.Inputs); err != nil {
+		return err
+	}
+	if c.Into = c.Into[:0]; how&fillOutputs != 0 {
+		if c.Into, err = v.outputs.arrange(c.Into, into); err != nil {
+			return err
+		}
+		if err = checkFillable(c.Into, c.Inputs); err != nil {
+			return err
+		}
+	}
+	if v.inputs.hasOptional(c.Inputs) {
+		c.Classify(&unbatched) // The batching check knows only their defaults.
+	} else {
+		c.Classify(&v.layout)
+	}
+	return v.queue.CheckSize(&c.Request)
+}
+
+var unbatched layout.Layout
+
+// answerEmpty answers zero rows without a run: ORT aborts on some models' empty batches.
+func (c *call) answerEmpty() error {
+	if c.version.queue.Closed() {
+		return ErrClosed
+	}
+	outputs, err := c.version.emptyOutputs(c.Inputs, c.Length), error(nil)
+	if len(c.Into) > 0 {
+		err = sched.CopyInto(c.Into, outputs)
+	}
+	c.model.counters.Ended(err)
+	c.Finish(outputs, err)
+	return nil
+}
+
+// copyInputs replaces the caller's slices by the call's own.
+func (c *call) copyInputs() {
+	const alignment = 16
+	if need := c.Bytes + alignment*len(c.Inputs); cap(c.copies) < need {
+		c.copies = make([]byte, need)
+	}
+	free := c.copies[:cap(c.copies)]
+	var dims [8]int
+	for i := range c.Inputs {
+		input := &c.Inputs[i]
+		if input.Type().Bits() == 0 {
+			*input = input.Clone()
+			continue
+		}
+		size := copy(free, input.Bytes())
+		*input = tensor.FromBytes(input.Name(), input.Type(), free[:size], input.AppendShape(dims[:0])...)
+		free = free[(size+alignment-1)&^(alignment-1):]
+	}
+}
+
+// Finish implements [sched.Owner].
+func (c *call) Finish(outputs tensor.List, err error) {
+	if err != nil {
+		outputs, err = nil, c.version.inputs.explainMismatch(err, c.Inputs)
+	}
+	if c.listener != nil {
+		c.listener.land(outputs, err)
+		return
+	}
+	c.outputs, c.err = outputs, err
+	c.done <- struct{}{}
+}
+
+// cancel ends a started call whose context has ended.
+func (c *call) cancel() { c.version.queue.Cancel(&c.Request) }

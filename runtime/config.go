@@ -1,0 +1,144 @@
+package runtime
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ortlane/ortlane/internal/executor"
+	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/device"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Config says where a [Runtime] finds ORT and what it runs on.
+type Config struct {
+	// Library is the path of the ORT library. "" tries ORTLANE_LIBRARY, ortlane's cache
+	// and the system, in that order.
+	Library string
+	// Download fetches the pinned ORT if none is found. Otherwise Open never uses the network.
+	Download bool
+	// Devices lists the devices to run on. Nil means the CPU.
+	Devices []device.Config
+	// Logger receives the runtime's messages and those of its ORT sessions. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// Batching says whether requests may share a run.
+type Batching int
+
+const (
+	// BatchAuto batches a model only if a check at load shows that its rows are independent.
+	BatchAuto Batching = iota
+	// BatchOn is the user's word that rows are independent, and skips the check.
+	BatchOn
+	// BatchOff runs each request alone.
+	BatchOff
+)
+
+// ModelConfig says how a model is loaded and served.
+type ModelConfig struct {
+	// Name identifies the model in logs and in [Health]. "" means the file's name without its extension.
+	Name string
+	// Devices places the model, by names such as "cuda:0". Nil means all of the runtime's.
+	Devices []string
+	// Lanes is the number of runs under way at once on each device, at most 1,024.
+	// 0 means the device's cores divided by Threads.
+	Lanes int
+	// Threads is the number of intra-op threads of a run, at most 1,024. 0 lets the runtime choose.
+	Threads int
+	// Outputs names the outputs wanted, in the order wanted. Nil means all.
+	Outputs []string
+
+	// Batching says whether requests may share a run.
+	Batching Batching
+	// MaxBatch is the most rows of a run; a request with more is split. 0 means 64, and on
+	// the CPU a run to itself, without a copy, for a request of 256 KiB or more.
+	MaxBatch int
+	// MaxDelay is how long a batch may wait for company. 0 never waits on a timer.
+	MaxDelay time.Duration
+	// BatchAxes gives the batch axis, by input or output name, where it is not 0.
+	// -1 marks a tensor that is shared by all rows of a run.
+	BatchAxes map[string]int
+	// PadAxis names a dynamic axis along which trailing zeros are harmless, such as
+	// "sequence_length". Requests of similar length then share a run.
+	PadAxis string
+	// MaxTokens bounds rows × length along PadAxis in a run that requests share. 0 means
+	// 256 on the CPU for a model with 64 MiB of weights or more, and more for a smaller one.
+	MaxTokens int
+	// Example is a valid request, for the batching check and the warm-up, where one cannot be guessed.
+	Example tensor.List
+
+	// QueueSize bounds the requests that wait. 0 means 16,384; the limit is 4,194,303.
+	QueueSize int
+	// QueueBytes bounds their inputs. 0 means 1 GiB; the limit is just under 1 TiB.
+	QueueBytes int
+	// RejectWhenFull returns [ErrQueueFull] at once, instead of waiting for room.
+	RejectWhenFull bool
+	// MaxRunTime ends a run that takes longer, such as a runaway Loop, when its current
+	// operator ends. The guilty request gets [ErrRunFailed]. 0 means no limit.
+	MaxRunTime time.Duration
+
+	// Weights says how the weights are held in memory.
+	Weights WeightsConfig
+	// ExternalDataDir is the folder of the external data of a model given to [Runtime.LoadBytes].
+	ExternalDataDir string
+	// Session passes options on to ORT.
+	Session SessionConfig
+
+	wrapLane func(executor.Lane) executor.Lane // lets tests inject faults
+}
+
+// WeightsConfig says how a model's weights are held. By default they are mapped once,
+// packed once for ORT's fastest kernels, and shared by all loads in the process.
+type WeightsConfig struct {
+	// Unpacked computes straight from the mapping. Processes then share the weights
+	// through the page cache, and matrix products are slower.
+	Unpacked bool
+	// SnapshotExternal maps external weight files from a private copy, so that they
+	// may be overwritten in place. Otherwise they must be replaced by rename.
+	SnapshotExternal bool
+}
+
+const (
+	defaultMaxBatch   = 64
+	defaultQueueSize  = 16384
+	defaultQueueBytes = 1 << 30
+	maxLanes          = 1024
+	maxThreads        = 1024
+	maxBatch          = 1 << 24
+)
+
+func (c *ModelConfig) validate() error {
+	inRange := func(field string, value, most int) error {
+		if value < 0 || value > most {
+			return fmt.Errorf("ModelConfig.%s is %d; use 1 to %d, or 0 for the default", field, value, most)
+		}
+		return nil
+	}
+	var other error
+	switch {
+	case c.MaxDelay < 0 || c.MaxRunTime < 0:
+		other = errors.New("ModelConfig.MaxDelay and MaxRunTime cannot be negative; use 0 for none")
+	case c.Batching < BatchAuto || c.Batching > BatchOff:
+		other = fmt.Errorf("ModelConfig.Batching is %d; use BatchAuto, BatchOn or BatchOff", c.Batching)
+	}
+	return cmp.Or(other, c.Session.validate(),
+		inRange("Lanes", c.Lanes, maxLanes), inRange("Threads", c.Threads, maxThreads),
+		inRange("MaxBatch", c.MaxBatch, maxBatch), inRange("MaxTokens", c.MaxTokens, 1<<30),
+		inRange("QueueSize", c.QueueSize, sched.MaxQueueSize), inRange("QueueBytes", c.QueueBytes, sched.MaxQueueBytes))
+}
+
+// clone detaches the config from the caller's memory, since Reload reads it again.
+func (c ModelConfig) clone() ModelConfig {
+	c.Devices, c.Outputs, c.BatchAxes = slices.Clone(c.Devices), slices.Clone(c.Outputs), maps.Clone(c.BatchAxes)
+	if c.Example != nil {
+		c.Example = c.Example.Clone()
+	}
+	c.Session = c.Session.clone()
+	return c
+}

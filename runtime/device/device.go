@@ -1,0 +1,89 @@
+// Package device describes the processors that a runtime runs on.
+//
+// A runtime gives each device a supervisor goroutine, which owns the device's arena,
+// sessions and lanes, and shares its cores among all models.
+package device
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ortlane/ortlane/runtime/alloc"
+)
+
+// Kind is a kind of processor.
+type Kind int
+
+// The kinds.
+const (
+	KindCPU Kind = iota
+	KindCUDA
+)
+
+// Config describes one device. The zero value is the CPU with default settings.
+type Config struct {
+	Kind    Kind
+	Ordinal int // which CUDA device
+
+	// Cores is the number of threads that may compute at once, over all of the device's
+	// models, at most 4,096. 0 means GOMAXPROCS as it is at Open, which follows a
+	// container's limit.
+	Cores int
+	// Arena holds the settings of the memory pool that the device's sessions share.
+	Arena alloc.Arena
+	// ShrinkAfter is how long the arena must be idle before it gives memory back.
+	// 0 means one minute, and a negative value never.
+	ShrinkAfter time.Duration
+}
+
+// CPU returns the CPU, with default settings.
+func CPU() Config { return Config{} }
+
+// CUDA returns the NVIDIA GPU with the given ordinal, with default settings.
+func CUDA(ordinal int) Config { return Config{Kind: KindCUDA, Ordinal: ordinal} }
+
+// Name returns "cpu", or a name such as "cuda:0".
+func (c Config) Name() string {
+	if c.Kind == KindCUDA {
+		return "cuda:" + strconv.Itoa(c.Ordinal)
+	}
+	return "cpu"
+}
+
+const maxCores = 4096
+
+// Validate reports a setting that is out of range.
+func (c Config) Validate() error {
+	switch {
+	case c.Kind != KindCPU && c.Kind != KindCUDA:
+		return fmt.Errorf("there is no device of kind %d; start from device.CPU or device.CUDA", c.Kind)
+	case c.Ordinal < 0 || c.Kind == KindCPU && c.Ordinal != 0:
+		return fmt.Errorf("device %s cannot have ordinal %d; the CPU has 0, and CUDA devices count from 0", c.Name(), c.Ordinal)
+	case c.Cores < 0 || c.Cores > maxCores:
+		return fmt.Errorf("device %s: Cores is %d; use 1 to %d, or 0 for the default", c.Name(), c.Cores, maxCores)
+	}
+	if err := c.Arena.Validate(); err != nil {
+		return fmt.Errorf("device %s: %w", c.Name(), err)
+	}
+	return nil
+}
+
+// Parse reads a list of devices such as "cpu,cuda:0", for a flag. "cuda" means "cuda:0".
+func Parse(list string) ([]Config, error) {
+	var devices []Config
+	for name := range strings.SplitSeq(list, ",") {
+		kind, number, numbered := strings.Cut(strings.ToLower(strings.TrimSpace(name)), ":")
+		ordinal, err := strconv.ParseUint(number, 10, 15)
+		switch {
+		case kind == "cpu" && !numbered:
+			devices = append(devices, CPU())
+		case kind == "cuda" && (!numbered || err == nil):
+			devices = append(devices, CUDA(int(ordinal)))
+		default:
+			return nil, fmt.Errorf(`%q is no device; write a list such as "cpu" or "cpu,cuda:0"`, name)
+		}
+	}
+	return devices, nil
+}

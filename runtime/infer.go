@@ -1,0 +1,59 @@
+package runtime
+
+import (
+	"context"
+
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Inferer is what [Stream] calls: a [*Model], a remote model, or a fake in a test.
+type Inferer interface {
+	Infer(context.Context, ...tensor.Tensor) (tensor.List, error)
+}
+
+// Infer runs one request and returns the model's outputs, in ordinary Go memory.
+//
+// Inputs match by name; only a model's sole input may go unnamed. Shapes include the
+// batch axis, so one row is 1, …. The inputs are never modified, and are read only
+// until Infer returns.
+//
+// When ctx ends Infer returns at once, unless ORT is working on the caller's own memory
+// or goroutine: then it returns when the current operator ends.
+func (m *Model) Infer(ctx context.Context, inputs ...tensor.Tensor) (tensor.List, error) {
+	return m.await(ctx, inputs, nil, mayRunInline)
+}
+
+// InferInto is [Model.Infer] that writes to the caller's outputs, and allocates nothing.
+//
+// Outputs match by name, and those left out are dropped. Each must have exactly the type
+// and shape of the answer, and overlap no input or other output. After an error their
+// contents are undefined.
+func (m *Model) InferInto(ctx context.Context, outputs tensor.List, inputs ...tensor.Tensor) error {
+	_, err := m.await(ctx, inputs, outputs, mayRunInline|fillOutputs)
+	return err
+}
+
+func (m *Model) await(ctx context.Context, inputs []tensor.Tensor, into tensor.List, how route) (tensor.List, error) {
+	if !m.loaded() {
+		return nil, errNotLoaded
+	}
+	c := m.newCall()
+	if err := c.start(ctx, inputs, into, how); err != nil {
+		c.recycle()
+		return nil, err
+	}
+	if cancelled := ctx.Done(); cancelled == nil || len(c.done) > 0 {
+		<-c.done
+	} else {
+		select {
+		case <-c.done:
+		case <-cancelled:
+			c.cancel()
+			<-c.done
+			return c.outputs, c.err
+		}
+	}
+	outputs, err := c.outputs, c.err
+	c.recycle()
+	return outputs, err
+}

@@ -1,0 +1,239 @@
+// Package lane runs a session on buffers of its own: stage, run, collect.
+//
+// For each set of input shapes that it meets, a [Lane] makes one IoBinding over the
+// same buffers, keeps it in a bounded cache, and never changes it. It has no queue and
+// no goroutine, and can be used without package runtime.
+package lane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Config describes a lane. The zero value is a good default.
+type Config struct {
+	// Outputs names the outputs wanted, in the order wanted. Nil means all.
+	Outputs []string
+	// MaxShapes bounds the sets of input shapes that the lane keeps a binding for. The
+	// least recently used goes first. 0 means 2,048.
+	MaxShapes int
+	// MaxOutputBytes is the size above which an output gets no buffer, and ORT
+	// allocates it for each run. 0 means 256 MiB.
+	MaxOutputBytes int
+	// MaxRunTime ends a run that takes longer, with [ErrTimeLimit]. 0 means no limit.
+	MaxRunTime time.Duration
+}
+
+// Stats counts what a lane has made.
+type Stats struct {
+	Bindings    int64 // all IoBindings so far, those used once included
+	Shapes      int   // in the cache now
+	BufferBytes int   // held now
+}
+
+// Lane owns buffers for a session's inputs and outputs, and the bindings over them.
+// One goroutine at a time may use it; any may call Close.
+type Lane struct {
+	session *cgo.Session
+	inputs  []port
+	outputs []port
+	config  Config
+	stopper *stopper
+
+	mu       sync.Mutex // keeps Close from freeing what a call is using
+	closed   bool
+	plans    plans
+	staged   *plan
+	lent     tensor.List
+	results  tensor.List
+	bindings int64
+}
+
+// New returns a lane for session, which many lanes may share.
+func New(session *cgo.Session, cfg Config) (*Lane, error) {
+	if session == nil {
+		return nil, errors.New("a lane needs a session, and got nil")
+	}
+	if cfg.MaxShapes < 0 || cfg.MaxOutputBytes < 0 || cfg.MaxRunTime < 0 {
+		return nil, errors.New("a lane's limits cannot be negative; use 0 for the default")
+	}
+	if cfg.MaxShapes == 0 {
+		cfg.MaxShapes = 2048
+	}
+	if cfg.MaxOutputBytes == 0 {
+		cfg.MaxOutputBytes = 256 << 20
+	}
+	outputs, err := layout.SelectOutputs(session.Outputs(), cfg.Outputs)
+	if err != nil {
+		return nil, err
+	}
+	l := &Lane{session: session, config: cfg}
+	for _, spec := range slices.Concat(session.Inputs(), session.OverridableInitializers()) {
+		l.inputs = append(l.inputs, port{Spec: spec})
+	}
+	for _, spec := range outputs {
+		// ORT leaves the buffer of an output that is itself an input unwritten, with no error.
+		isInput := slices.ContainsFunc(l.inputs, func(p port) bool { return p.Name == spec.Name })
+		l.outputs = append(l.outputs, port{Spec: spec, floating: isInput || spec.Optional || spec.Type.Bits() == 0})
+	}
+	if l.stopper, err = newStopper(cfg.MaxRunTime); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// Inputs describes what the lane takes, in the order of [Lane.Stage]: the session's
+// inputs, and then the initializers that may be overridden.
+func (l *Lane) Inputs() []tensor.Spec {
+	specs := make([]tensor.Spec, len(l.inputs))
+	for i := range l.inputs {
+		specs[i] = l.inputs[i].Clone()
+	}
+	return specs
+}
+
+// Stage prepares a run with a shape for each of [Lane.Inputs], and returns a view of
+// each input's buffer, holding stale data: write there. A nil shape leaves an optional
+// input out, and its view is None.
+//
+// The views are good until the next Stage or RunOn, and serve any number of runs. They
+// are Go memory, so a stale one is harmless.
+func (l *Lane) Stage(shapes ...[]int) (tensor.List, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.staged, l.results = nil, l.results[:0]
+	if l.closed {
+		return nil, ErrClosed
+	}
+	if len(shapes) != len(l.inputs) {
+		return nil, mismatch("the model has %d inputs, and Stage got %d shapes", len(l.inputs), len(shapes))
+	}
+	l.plans.key = l.plans.key[:0]
+	for i, shape := range shapes {
+		l.plans.addToKey(shape, shape == nil && l.inputs[i].Optional)
+	}
+	p := l.plans.find(l.config.MaxShapes)
+	if p.inputs == nil {
+		if err := l.viewInputs(p, shapes); err != nil {
+			return nil, err
+		}
+	}
+	l.staged = p
+	l.lent = append(l.lent[:0], p.inputs...) // The caller may change the list.
+	return l.lent, nil
+}
+
+// Run runs the model on what the staged inputs hold. In the steady state it makes one
+// call into C and allocates nothing. When ctx ends, it returns ctx's error once ORT's
+// current operator ends.
+func (l *Lane) Run(ctx context.Context) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.results = l.results[:0]
+	switch {
+	case l.closed:
+		return ErrClosed
+	case l.staged == nil:
+		return errors.New("nothing is staged; call Stage before Run")
+	}
+	if err := l.stopper.begin(ctx); err != nil {
+		return err
+	}
+	defer l.stopper.end()
+	results, err := l.runStaged(l.staged)
+	if err != nil {
+		return l.explain(ctx, err)
+	}
+	l.results = append(l.results, results...)
+	return nil
+}
+
+// Outputs returns views of the outputs of the last Run, good until the next Stage, Run
+// or RunOn. It is empty unless that Run succeeded.
+func (l *Lane) Outputs() tensor.List { return l.results }
+
+// RunOn runs the model on the caller's own memory, through a binding that is used once,
+// and so copies nothing. It takes any kind of value.
+//
+// inputs has a tensor for each of [Lane.Inputs], None where an optional one is left out.
+// outputs is empty, or has for each output a tensor to fill or None. The result holds
+// the filled tensors, and the other outputs in new Go memory.
+func (l *Lane) RunOn(ctx context.Context, inputs, outputs tensor.List) (tensor.List, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.staged, l.results = nil, l.results[:0]
+	if l.closed {
+		return nil, ErrClosed
+	}
+	if err := checkOrder(l.inputs, inputs); err != nil {
+		return nil, err
+	}
+	if len(outputs) > 0 {
+		if err := checkOrder(l.outputs, outputs); err != nil {
+			return nil, err
+		}
+	}
+	if err := l.stopper.begin(ctx); err != nil {
+		return nil, err
+	}
+	defer l.stopper.end()
+	results, err := l.runDirect(inputs, outputs)
+	if err != nil {
+		return nil, l.explain(ctx, err)
+	}
+	return results, nil
+}
+
+// Stats returns the lane's counters.
+func (l *Lane) Stats() Stats {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	stats := Stats{Bindings: l.bindings, Shapes: len(l.plans.byKey)}
+	for _, ports := range [...][]port{l.inputs, l.outputs} {
+		for i := range ports {
+			stats.BufferBytes += ports[i].size()
+		}
+	}
+	return stats
+}
+
+// Close stops a run under way, waits for its current operator, and releases the lane's
+// bindings and buffers. It may be called more than once.
+func (l *Lane) Close() {
+	l.stopper.abort()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	l.plans.retireAll()
+	l.plans = plans{}
+	for _, ports := range [...][]port{l.inputs, l.outputs} {
+		for i := range ports {
+			ports[i].release()
+		}
+	}
+	l.stopper.close()
+}
+
+// checkOrder keeps two swapped tensors of one type from giving a wrong answer silently.
+func checkOrder(ports []port, tensors tensor.List) error {
+	if len(tensors) != len(ports) {
+		return mismatch("expected a tensor for each of %d names, got %d", len(ports), len(tensors))
+	}
+	for i, t := range tensors {
+		if err := t.Err(); err != nil {
+			return fmt.Errorf("%w: %w", ErrMismatch, err)
+		}
+		if t.Name() != "" && t.Name() != ports[i].Name {
+			return mismatch("expected %q in place %d, got %q", ports[i].Name, i, t.Name())
+		}
+	}
+	return nil
+}

@@ -1,0 +1,207 @@
+package lane
+
+import (
+	"slices"
+
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// viewInputs lays p's inputs over the buffers, which grow if they must.
+func (l *Lane) viewInputs(p *plan, shapes [][]int) error {
+	views := make(tensor.List, len(shapes))
+	for i, shape := range shapes {
+		input := &l.inputs[i]
+		if shape == nil && input.Optional {
+			views[i] = tensor.None(input.Name)
+			continue
+		}
+		if err := input.check(shape); err != nil {
+			return err
+		}
+		var err error
+		if views[i], err = input.view(shape, l.plans.retireAll); err != nil {
+			return err
+		}
+	}
+	p.inputs = views
+	return nil
+}
+
+func (l *Lane) runStaged(p *plan) (tensor.List, error) {
+	// A binding is made when its shapes come again: many never do.
+	if p.outputs == nil && len(p.learned) > 0 {
+		if err := l.prebind(p); err != nil {
+			return nil, err
+		}
+	}
+	if p.binding == nil {
+		return l.runAndLearn(p, p.inputs, p.outputs)
+	}
+	if err := l.session.RunBinding(l.stopper.options, p.binding); err != nil {
+		return l.runAgain(p, p.inputs, err)
+	}
+	return p.outputs, nil
+}
+
+// prebind lays p's learned outputs over the buffers and, if that covers all, binds for good.
+func (l *Lane) prebind(p *plan) (err error) {
+	views := make(tensor.List, len(l.outputs))
+	// Strings are copied when they are bound, so a later write would go unseen.
+	lasting := !slices.ContainsFunc(p.inputs, func(t tensor.Tensor) bool { return t.Type() == tensor.String })
+	for i, shape := range p.learned {
+		output := &l.outputs[i]
+		if output.floating || shape == nil || output.bytesFor(shape) > l.config.MaxOutputBytes {
+			lasting = false
+		} else if views[i], err = output.view(shape, l.plans.retireOutputs); err != nil {
+			return err
+		}
+	}
+	if lasting {
+		if p.binding, err = l.bind(p.inputs, views); err != nil {
+			return err
+		}
+	}
+	p.outputs = views
+	return nil
+}
+
+func (l *Lane) runDirect(inputs, given tensor.List) (tensor.List, error) {
+	l.plans.key = l.plans.key[:0]
+	var dims [8]int
+	for _, input := range inputs {
+		l.plans.addToKey(input.AppendShape(dims[:0]), input.IsNone())
+	}
+	p := l.plans.find(l.config.MaxShapes)
+	targets := make(tensor.List, len(l.outputs))
+	for i := range targets {
+		switch output := &l.outputs[i]; {
+		case output.floating:
+		case len(given) > 0 && given[i].Type() == output.Type:
+			targets[i] = given[i].WithName(output.Name)
+		case len(p.learned) > 0 && p.learned[i] != nil:
+			targets[i] = tensor.Zeros(output.Name, output.Type, p.learned[i]...)
+		}
+	}
+	results, err := l.runAndLearn(p, inputs, targets)
+	if err != nil {
+		return nil, err
+	}
+	for i, into := range given {
+		if into.IsNone() {
+			continue
+		}
+		if into.Type() != results[i].Type() || !layout.SameShape(into, results[i]) || into.Type().Bits() == 0 && into.Type() != tensor.String {
+			return nil, mismatch("for these inputs the model gives %v, but the tensor to fill is %v", results[i], into)
+		}
+		layout.Copy(into, results[i])
+		results[i] = into.WithName(results[i].Name())
+	}
+	return results, nil
+}
+
+// runAndLearn runs through a binding that is used once. targets is empty, or says where
+// each output goes; ORT allocates those that are None.
+func (l *Lane) runAndLearn(p *plan, inputs, targets tensor.List) (tensor.List, error) {
+	results, err := l.runOnce(inputs, targets)
+	if err == nil {
+		l.learn(p, results)
+		return results, nil
+	}
+	if slices.ContainsFunc(targets, func(t tensor.Tensor) bool { return !t.IsNone() }) {
+		return l.runAgain(p, inputs, err)
+	}
+	return nil, err
+}
+
+// runAgain follows a failure on prebound outputs. ORT reports a wrongly sized output as
+// any other failure, so only a run that lets it allocate can tell.
+func (l *Lane) runAgain(p *plan, inputs tensor.List, failure error) (tensor.List, error) {
+	if l.stopper.tripped() || isOutOfMemory(failure) {
+		return nil, failure
+	}
+	return l.runAndLearn(p, inputs, nil)
+}
+
+// learn records the outputs' shapes. One that changes under the same input shapes
+// depends on the data, and is never prebound again.
+func (l *Lane) learn(p *plan, results tensor.List) {
+	first := len(p.learned) == 0
+	if first {
+		p.learned = make([][]int, len(results))
+	}
+	var dims [8]int
+	for i, result := range results {
+		switch output := &l.outputs[i]; {
+		case output.floating:
+		case first:
+			p.learned[i] = result.Shape()
+		case !slices.Equal(p.learned[i], result.AppendShape(dims[:0])):
+			output.floating = true
+			l.plans.retireOutputs()
+			output.release()
+		}
+	}
+}
+
+func (l *Lane) runOnce(inputs, targets tensor.List) (tensor.List, error) {
+	binding, err := l.bind(inputs, targets)
+	if err != nil {
+		return nil, err
+	}
+	defer binding.Close()
+	if err := l.session.RunBinding(l.stopper.options, binding); err != nil {
+		return nil, err
+	}
+	if len(targets) == 0 {
+		return binding.Outputs()
+	}
+	results := slices.Clone(targets)
+	if !slices.ContainsFunc(targets, tensor.Tensor.IsNone) {
+		return results, nil
+	}
+	values, err := binding.OutputValues()
+	for i, value := range values {
+		if err == nil && targets[i].IsNone() {
+			results[i], err = value.Tensor(l.outputs[i].Name)
+		}
+		value.Close()
+	}
+	return results, err
+}
+
+// bind is the only place where a binding is made or changed.
+func (l *Lane) bind(inputs, targets tensor.List) (*cgo.IoBinding, error) {
+	binding, err := l.session.NewIoBinding()
+	if err != nil {
+		return nil, err
+	}
+	l.bindings++
+	for i := 0; err == nil && i < len(inputs); i++ {
+		if !inputs[i].IsNone() {
+			err = bindTensor(binding.BindInput, l.inputs[i].Name, inputs[i])
+		}
+	}
+	for i := 0; err == nil && i < len(l.outputs); i++ {
+		if len(targets) == 0 || targets[i].IsNone() {
+			err = binding.BindOutputToDevice(l.outputs[i].Name, cgo.CPUMemory())
+		} else {
+			err = bindTensor(binding.BindOutput, l.outputs[i].Name, targets[i])
+		}
+	}
+	if err != nil {
+		binding.Close()
+		return nil, err
+	}
+	return binding, nil
+}
+
+func bindTensor(bind func(string, *cgo.Value) error, name string, t tensor.Tensor) error {
+	value, err := cgo.NewValue(t)
+	if err != nil {
+		return err
+	}
+	defer value.Close()
+	return bind(name, value)
+}

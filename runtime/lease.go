@@ -1,0 +1,218 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/sourcegraph/conc/panics"
+
+	"github.com/ortlane/ortlane/internal/executor"
+	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/lane"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Lease is a lane of the caller's own: write to its inputs, run, and read its outputs,
+// with no copy and no allocation. It is apart from the lanes that serve the queue, and
+// holds a core only during Run. One goroutine at a time may use it.
+//
+// Its buffers are Go memory, so a view that outlives the lease is stale but harmless.
+// Closing the model or the runtime releases it.
+type Lease struct {
+	model     *Model
+	placement *supervisor.Placement
+	cores     sched.Cores
+	inputs    tensor.List
+
+	mu      sync.Mutex // keeps Close from freeing the lane during a Run
+	lane    *lane.Lane // nil once released
+	outputs tensor.List
+	broken  bool
+}
+
+var errReleased = fmt.Errorf("%w: the lease has been released, or its model closed", ErrClosed)
+
+// Lease checks out a lane whose inputs have the given shapes, by name. An input whose
+// shape is fixed may be left out, so nil will do if all are. An optional input takes
+// part only if it is named.
+//
+// With several devices, the lease is on the ready one that has the fewest.
+func (m *Model) Lease(ctx context.Context, shapes map[string][]int) (*Lease, error) {
+	switch {
+	case !m.loaded():
+		return nil, errNotLoaded
+	case ctx == nil:
+		return nil, errNilContext
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	}
+	l, ordered, err := m.checkOut(shapes)
+	if err != nil {
+		return nil, err
+	}
+	if err := l.stage(ordered); err != nil {
+		l.Release()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (m *Model) checkOut(shapes map[string][]int) (*Lease, [][]int, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	v := m.current.Load()
+	if v.queue.Closed() {
+		return nil, nil, m.refusal(v)
+	}
+	ordered, err := v.leaseShapes(shapes)
+	if err != nil {
+		return nil, nil, err
+	}
+	p := slices.MinFunc(v.placements, supervisor.ByLeases)
+	l := &Lease{model: m, placement: p, cores: p.Cores()}
+	if l.lane, err = p.CheckOut(); err != nil {
+		return nil, nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	m.leases[l] = struct{}{}
+	return l, ordered, nil
+}
+
+func (l *Lease) stage(shapes [][]int) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lane == nil {
+		return errReleased
+	}
+	staged, err := l.lane.Stage(shapes...)
+	if err != nil {
+		return executor.Blame(err)
+	}
+	l.inputs = slices.Clip(slices.DeleteFunc(slices.Clone(staged), tensor.Tensor.IsNone))
+	return nil
+}
+
+// leaseShapes puts shapes in the model's order. The lane checks them against the model.
+func (v *version) leaseShapes(shapes map[string][]int) ([][]int, error) {
+	ordered := make([][]int, len(v.inputs.specs))
+	for name, shape := range shapes {
+		at := v.inputs.index(name)
+		if at < 0 {
+			return nil, v.inputs.unknown(name)
+		}
+		ordered[at] = append([]int{}, shape...)
+	}
+	bytes := 0
+	for i, spec := range v.inputs.specs {
+		switch {
+		case ordered[i] != nil:
+		case spec.Optional:
+			continue
+		case spec.AnyRank || slices.Contains(spec.Shape, -1):
+			return nil, invalid("input %v has a dynamic shape; give its shape to Lease", spec)
+		default:
+			ordered[i] = append([]int{}, spec.Shape...)
+		}
+		count, err := tensor.Count(ordered[i])
+		if err != nil {
+			return nil, invalid("input %q: %w", spec.Name, err)
+		}
+		if axis := v.layout.Inputs[i].Batch; v.layout.Batched && axis >= 0 && axis < len(ordered[i]) && ordered[i][axis] == 0 {
+			return nil, invalid("input %q: a lease needs at least one row, got shape %v", spec.Name, ordered[i])
+		}
+		bytes += max(spec.Type.ByteSize(count), count)
+	}
+	if bytes > v.queue.Bytes {
+		return nil, fmt.Errorf("%w: the lease's inputs take %d bytes, and QueueBytes allows a request %d", ErrTooLarge, bytes, v.queue.Bytes)
+	}
+	return ordered, nil
+}
+
+// Inputs returns views of the lease's own buffers, holding stale data: write here.
+func (l *Lease) Inputs() tensor.List {
+	if l == nil {
+		return nil
+	}
+	return l.inputs
+}
+
+// Run runs the model on what the inputs hold, as soon as a core is free. When ctx ends,
+// it returns once ORT's current operator ends.
+func (l *Lease) Run(ctx context.Context) error {
+	if l == nil {
+		return errReleased
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.outputs = nil
+	switch {
+	case l.lane == nil:
+		return errReleased
+	case ctx == nil:
+		return errNilContext
+	case l.broken:
+		return fmt.Errorf("%w: the lease's lane is broken; release it and take another", ErrUnavailable)
+	}
+	if !l.cores.TryAcquire() {
+		if err := l.waitForCores(ctx); err != nil {
+			return err
+		}
+	}
+	defer l.cores.Release()
+	var err error
+	if recovered := panics.Try(func() { err = l.lane.Run(ctx) }); recovered != nil {
+		l.broken = true
+		return fmt.Errorf("%w: the lane panicked: %w", ErrUnavailable, recovered.AsError())
+	}
+	if err != nil {
+		if l.broken = errors.Is(err, lane.ErrDeviceLost); l.broken {
+			l.placement.ReportLost(err)
+		}
+		return executor.Blame(err)
+	}
+	l.outputs = l.lane.Outputs()
+	return nil
+}
+
+func (l *Lease) waitForCores(ctx context.Context) error {
+	either, stop := untilEither(ctx, l.model.wanted)
+	defer stop()
+	switch {
+	case l.cores.Acquire(either) == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	return errReleased
+}
+
+// Outputs returns views of the last Run's outputs, good until the next Run or Release.
+// It is empty unless that Run succeeded.
+func (l *Lease) Outputs() tensor.List {
+	if l == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.outputs
+}
+
+// Release gives the lane back. It may be called more than once.
+func (l *Lease) Release() {
+	if l == nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lane == nil {
+		return
+	}
+	l.placement.CheckIn(l.lane, !l.broken)
+	l.lane, l.outputs = nil, nil
+	l.model.mu.Lock()
+	defer l.model.mu.Unlock()
+	delete(l.model.leases, l)
+}

@@ -1,0 +1,122 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/ortlane/ortlane/internal/session"
+	"github.com/ortlane/ortlane/internal/supervisor"
+)
+
+// Load loads the ONNX model at path, decides how its requests may share runs, and starts
+// its lanes. ctx governs only the loading.
+func (rt *Runtime) Load(ctx context.Context, path string, cfg ModelConfig) (*Model, error) {
+	if path == "" {
+		return nil, errors.New("the model's path is empty; give the path of an .onnx file")
+	}
+	return rt.load(ctx, session.Source{Path: path}, cfg)
+}
+
+// LoadBytes is [Runtime.Load] for a model in memory, which may be changed once it has
+// returned. External data is read from cfg.ExternalDataDir.
+func (rt *Runtime) LoadBytes(ctx context.Context, model []byte, cfg ModelConfig) (*Model, error) {
+	return rt.load(ctx, session.Source{Bytes: model, Dir: cfg.ExternalDataDir}, cfg)
+}
+
+// LoadFS is [Runtime.Load] for a model, and its external data, in a file system such as an embed.FS.
+func (rt *Runtime) LoadFS(ctx context.Context, fsys fs.FS, path string, cfg ModelConfig) (*Model, error) {
+	if fsys == nil {
+		return nil, errors.New("the file system is nil; use Load for a file on disk")
+	}
+	return rt.load(ctx, session.Source{FS: fsys, Path: path}, cfg)
+}
+
+func (rt *Runtime) load(ctx context.Context, source session.Source, cfg ModelConfig) (*Model, error) {
+	switch {
+	case ctx == nil:
+		return nil, errNilContext
+	case !rt.opened() || !rt.beginLoad():
+		return nil, errRuntimeClosed
+	}
+	defer rt.loads.Done()
+	m, err := rt.newModel(source, cfg)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := untilEither(ctx, rt.life)
+	defer stop()
+	v, err := m.loadVersion(ctx, source, nil)
+	if err == nil {
+		if m.current.Store(v); rt.adopt(m) {
+			return m, nil
+		}
+		v.retire()
+	}
+	m.giveUp()
+	if rt.life.Err() != nil {
+		return nil, errRuntimeClosed
+	}
+	return nil, err
+}
+
+func (rt *Runtime) beginLoad() bool {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	if rt.life.Err() != nil {
+		return false
+	}
+	rt.loads.Add(1)
+	return true
+}
+
+func (rt *Runtime) adopt(m *Model) bool {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	if rt.life.Err() != nil {
+		return false
+	}
+	rt.models = append(rt.models, m)
+	return true
+}
+
+func (rt *Runtime) newModel(source session.Source, cfg ModelConfig) (*Model, error) {
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
+	devices, err := rt.place(cfg.Devices)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{runtime: rt, config: cfg.clone(), devices: devices, reloading: semaphore.NewWeighted(1), leases: map[*Lease]struct{}{}}
+	file := filepath.Base(cmp.Or(source.Path, "model"))
+	m.config.Name = cmp.Or(cfg.Name, strings.TrimSuffix(file, filepath.Ext(file)))
+	m.logger = rt.logger.With("model", m.config.Name)
+	m.wanted, m.giveUp = context.WithCancel(rt.wanted)
+	m.open, m.stopTaking = context.WithCancel(m.wanted)
+	return m, nil
+}
+
+func (rt *Runtime) place(names []string) ([]*supervisor.Supervisor, error) {
+	if len(names) == 0 {
+		return rt.devices, nil
+	}
+	devices := make([]*supervisor.Supervisor, len(names))
+	for i, name := range names {
+		if slices.Contains(names[:i], name) {
+			return nil, fmt.Errorf("ModelConfig.Devices lists %q twice; list each device once", name)
+		}
+		var err error
+		if devices[i], err = rt.device(name); err != nil {
+			return nil, err
+		}
+	}
+	return devices, nil
+}

@@ -1,0 +1,115 @@
+package runtime
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ortlane/ortlane/internal/session"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Reload replaces the model by the file at path, with the same settings. It loads,
+// checks and warms the new version beside the old, switches, and returns when the old one
+// has finished its requests. No request fails or sees a mix of versions. A [Lease] keeps
+// its version until it is released.
+//
+// The new version must take every request that the old one takes, and give outputs of
+// the same names, types and shapes. After an error the old version goes on serving.
+func (m *Model) Reload(ctx context.Context, path string) error {
+	switch {
+	case !m.loaded():
+		return errNotLoaded
+	case ctx == nil:
+		return errNilContext
+	}
+	ctx, stop := untilEither(ctx, m.open)
+	defer stop()
+	err := m.replace(ctx, session.Source{Path: path})
+	switch {
+	case err == nil:
+		m.logger.Info("model reloaded", "path", path)
+		return nil
+	case m.open.Err() != nil:
+		return m.refusal(m.current.Load())
+	}
+	return fmt.Errorf("reloading model %q, whose old version still serves: %w", m.config.Name, err)
+}
+
+func (m *Model) replace(ctx context.Context, source session.Source) error {
+	if err := m.reloading.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer m.reloading.Release(1)
+	if err := m.open.Err(); err != nil {
+		return err
+	}
+	old := m.current.Load()
+	next, err := m.loadVersion(ctx, source, old)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	if err = m.open.Err(); err == nil {
+		m.current.Store(next)
+		m.reloads.Add(1)
+	} else {
+		old = next
+	}
+	m.mu.Unlock()
+	old.retire()
+	return err
+}
+
+// untilEither returns a context like ctx that also ends with other.
+func untilEither(ctx, other context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	unwatch := context.AfterFunc(other, cancel)
+	return ctx, func() { unwatch(); cancel() }
+}
+
+// checkReplaces refuses a version that would break a caller of old.
+func (v *version) checkReplaces(old *version) error {
+	const cure = "load it as a new model instead"
+	for i, was := range old.inputs.specs {
+		at := v.inputs.index(was.Name)
+		if at < 0 {
+			return fmt.Errorf("the new version lacks input %v; %s", was, cure)
+		}
+		is := v.inputs.specs[at]
+		if was.Optional && !is.Optional || !covers(v.inputs.accepted(at), old.inputs.accepted(i)) {
+			return fmt.Errorf("input %v has become %v; %s", was, is, cure)
+		}
+	}
+	for _, is := range v.inputs.specs {
+		if !is.Optional && old.inputs.index(is.Name) < 0 {
+			return fmt.Errorf("the new version needs a further input, %v; %s", is, cure)
+		}
+	}
+	for i, was := range old.outputs.specs {
+		if is := v.outputs.specs[i]; !covers(is, was) && !covers(was, is) {
+			return fmt.Errorf("output %v has become %v; %s", was, is, cure)
+		}
+	}
+	return nil
+}
+
+// accepted returns what port i takes, which is more than it declares under a fixed batch.
+func (p *ports) accepted(i int) tensor.Spec {
+	spec := p.specs[i].Clone()
+	if p.freeAxes != nil && p.freeAxes[i].Batch >= 0 && p.freeAxes[i].Batch < len(spec.Shape) {
+		spec.Shape[p.freeAxes[i].Batch] = -1
+	}
+	return spec
+}
+
+// covers reports whether every value that fits narrow also fits wide.
+func covers(wide, narrow tensor.Spec) bool {
+	switch {
+	case wide.Type != narrow.Type || wide.Key != narrow.Key:
+		return false
+	case wide.Elem != nil && narrow.Elem != nil:
+		return covers(*wide.Elem, *narrow.Elem)
+	}
+	return wide.AnyRank || !narrow.AnyRank && slices.EqualFunc(wide.Shape, narrow.Shape, func(w, n int) bool { return w < 0 || w == n })
+}

@@ -1,0 +1,199 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/internal/session"
+	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/lane"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// version is one file of a model, with its own queue and lanes. A request meets exactly
+// one, so all its parts and retries see the same weights and the same layout.
+type version struct {
+	inputs, outputs ports
+	layout          layout.Layout
+	reason          string
+	sampleShapes    [][]int // of the outputs for some request, if one was run
+	metadata        Metadata
+	weightBytes     int64
+
+	queue      *sched.Queue
+	placements []*supervisor.Placement
+	lanes      int
+}
+
+// loadVersion returns a version that serves. If old is not nil, it can replace that.
+func (m *Model) loadVersion(ctx context.Context, source session.Source, old *version) (_ *version, err error) {
+	file, err := session.Open(ctx, source, session.WeightOptions(m.config.Weights))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	v := &version{weightBytes: file.WeightBytes()}
+	defer func() {
+		if err != nil {
+			v.retire()
+			err = fmt.Errorf("loading %v: %w", source, err)
+		}
+	}()
+
+	wanted := m.config.Outputs
+	if old != nil {
+		wanted = nil
+		for _, spec := range old.outputs.specs {
+			wanted = append(wanted, spec.Name)
+		}
+	}
+	if err := v.place(ctx, m, file, wanted); err != nil {
+		return nil, err
+	}
+	if err := v.readSignature(wanted); err != nil {
+		return nil, err
+	}
+	if err := v.decideBatching(ctx, m, file); err != nil {
+		return nil, err
+	}
+	if old != nil {
+		if err := v.checkReplaces(old); err != nil {
+			return nil, err
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	v.serve(m)
+	return v, nil
+}
+
+// place builds a session on each of the model's devices that is in service.
+func (v *version) place(ctx context.Context, m *Model, file *session.Model, outputs []string) error {
+	cfg := &m.config
+	devices := slices.DeleteFunc(slices.Clone(m.devices), func(s *supervisor.Supervisor) bool { return s.Err() != nil })
+	if len(devices) == 0 {
+		return fmt.Errorf("%w: %w", ErrUnavailable, m.devices[0].Err())
+	}
+	v.placements = make([]*supervisor.Placement, len(devices))
+	loading, ctx := errgroup.WithContext(ctx)
+	for i, s := range devices {
+		loading.Go(func() (err error) {
+			v.placements[i], err = s.Load(ctx, file, supervisor.LoadConfig{
+				Threads: cfg.Threads, Lanes: cfg.Lanes, Configure: cfg.Session.apply, Logger: m.logger, Wanted: m.wanted,
+				Lane: lane.Config{Outputs: outputs, MaxRunTime: cfg.MaxRunTime},
+			})
+			return err
+		})
+	}
+	return loading.Wait()
+}
+
+func (v *version) readSignature(wanted []string) error {
+	s := v.placements[0].Session()
+	outputs, err := layout.SelectOutputs(s.Outputs(), wanted)
+	if err != nil {
+		return fmt.Errorf("ModelConfig.Outputs: %w", err)
+	}
+	v.inputs = ports{kind: "input", specs: slices.Concat(s.Inputs(), s.OverridableInitializers())}
+	v.outputs = ports{kind: "output", specs: outputs, advisory: true}
+	metadata, err := s.Metadata()
+	v.metadata = Metadata{
+		Producer: metadata.Producer, GraphName: metadata.GraphName, Domain: metadata.Domain, Version: metadata.Version,
+		Description: metadata.Description, GraphDescription: metadata.GraphDescription, Custom: metadata.Custom,
+	}
+	return err
+}
+
+// serve gives the version its queue, and starts the lanes of all devices on it.
+func (v *version) serve(m *Model) {
+	cfg := &m.config
+	maxRows := 1
+	if v.layout.Batched {
+		maxRows = cmp.Or(v.layout.FixedRows, cfg.MaxBatch, defaultMaxBatch)
+	}
+	v.queue = sched.NewQueue(sched.Config{
+		Layout: &v.layout, Counters: &m.counters, MaxRows: maxRows, MaxDelay: cfg.MaxDelay,
+		Size: cmp.Or(cfg.QueueSize, defaultQueueSize), Bytes: cmp.Or(cfg.QueueBytes, defaultQueueBytes),
+	})
+	var serving atomic.Int64
+	serving.Store(int64(len(v.placements)))
+	ended := func(fault error) {
+		switch {
+		case serving.Add(-1) > 0:
+		case fault == nil || m.wanted.Err() != nil:
+			v.queue.Fail(fmt.Errorf("%w: model %q was shut down before the request ran", ErrClosed, cfg.Name))
+		default:
+			v.queue.Fail(fmt.Errorf("%w: model %q has no lane left, and needs a Reload: %v", ErrUnavailable, cfg.Name, fault)) //nolint:errorlint // The fault's own kind would blur that of the request's error.
+		}
+	}
+	for _, p := range v.placements {
+		v.lanes += p.Lanes()
+		p.Serve(supervisor.Service{
+			Model: cfg.Name, Queue: v.queue, MaxTokens: cfg.MaxTokens, WeightBytes: v.weightBytes,
+			RowsChosen: cfg.MaxBatch > 0 || v.layout.FixedRows > 0, Wrap: cfg.wrapLane, Ended: ended,
+		})
+	}
+}
+
+// retire waits for the accepted requests, and frees what no lease still uses.
+func (v *version) retire() {
+	if v.queue != nil {
+		v.queue.Close()
+	}
+	for _, p := range v.placements {
+		if p != nil {
+			p.Unload()
+		}
+	}
+}
+
+// emptyOutputs returns the answer to a request of zero rows. Another dynamic axis takes
+// its size from an input's axis of the same name, else from the sample, else 0.
+func (v *version) emptyOutputs(inputs tensor.List, length int) tensor.List {
+	sizes := map[string]int{}
+	for i, spec := range v.inputs.specs {
+		for axis, name := range spec.Axes {
+			if name != "" && !inputs[i].IsNone() {
+				sizes[name] = inputs[i].Dim(axis)
+			}
+		}
+	}
+	outputs := make(tensor.List, len(v.outputs.specs))
+	for i, spec := range v.outputs.specs {
+		if spec.Type == tensor.SequenceType {
+			outputs[i] = tensor.NewSequence(spec.Name)
+			continue
+		}
+		axes := v.layout.Outputs[i]
+		shape := make([]int, max(len(spec.Shape), axes.Batch+1))
+		if v.sampleShapes != nil {
+			shape = slices.Clone(v.sampleShapes[i])
+		}
+		for axis := range shape {
+			declared, name := -1, ""
+			if axis < len(spec.Shape) {
+				declared, name = spec.Shape[axis], spec.Axes[axis]
+			}
+			switch size, named := sizes[name]; {
+			case axis == axes.Batch:
+				shape[axis] = 0
+			case axes.Pads(axis):
+				shape[axis] = length
+			case declared >= 0:
+				shape[axis] = declared
+			case named:
+				shape[axis] = size
+			}
+		}
+		outputs[i] = tensor.Zeros(spec.Name, spec.Type, shape...)
+	}
+	return outputs
+}
