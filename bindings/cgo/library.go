@@ -89,7 +89,7 @@ func open(path string) (*Library, error) {
 	defer c.free()
 	nativePath := c.path("path", path)
 	// With cgo, Setenv reaches the C environment, which ORT reads as it starts.
-	if !c.ok(os.Setenv("ORT_DISABLE_TELEMETRY", "1")) {
+	if !c.ok(checkWhole(path)) || !c.ok(os.Setenv("ORT_DISABLE_TELEMETRY", "1")) {
 		return nil, c.err
 	}
 	var message [1024]C.char

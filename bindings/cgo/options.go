@@ -37,7 +37,8 @@ type Provider struct {
 }
 
 // SessionOptions says how to build a session. It is plain Go data, read when a session
-// is made, and may serve many. The zero value gives ONNX Runtime's defaults.
+// is made, and may serve many. The zero value gives ONNX Runtime's defaults. Copies share
+// their maps, those behind the Add methods included.
 type SessionOptions struct {
 	// IntraOpThreads counts the caller's thread. Zero takes every physical core of the
 	// host, whatever the container's limits.
