@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"iter"
 	"strconv"
 
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -173,7 +174,7 @@ func typedField(typ tensor.Type) (number, wire key, width int) {
 }
 
 // typedFields returns the fields that list t's elements, one at a time.
-func (t *Tensor) typedFields(r *reader) func(func(field) bool) {
+func (t *Tensor) typedFields(r *reader) iter.Seq[field] {
 	number, wire, _ := typedField(t.Type)
 	return func(yield func(field) bool) {
 		for _, part := range t.parts {

@@ -35,6 +35,9 @@ func graph(weights tensor.List, nodes ...tm.Node) tm.Model {
 	}}
 }
 
+// transpose states its permutation, or the optimiser would not move it.
+func transpose(from, to string) tm.Node { return tm.Op("Transpose", from, to, tm.Ints("perm", 1, 0)) }
+
 // branch multiplies x by the name w, which it defines if it is given weights.
 func branch(name string, weights ...tensor.Tensor) tm.Graph {
 	return tm.Graph{Name: name, Outputs: squares(name), Initializers: weights, Nodes: []tm.Node{tm.Op("MatMul", "x w", name)}}
@@ -83,8 +86,8 @@ func TestSharingNeverChangesAnAnswer(t *testing.T) {
 		"product":    {graph(tensor.List{w}, product), 1, nil},
 		"misaligned": {graph(tensor.List{tensor.New("odd", []int8{1}, 1), w}, product), 1, nil},
 		"transposed in place by the optimiser": {graph(tensor.List{w},
-			tm.Op("Transpose", "x", "t"), tm.Op("Add", "t w", "sum"), tm.Op("Transpose", "sum", "y")), 0, nil},
-		"folded":                {graph(tensor.List{w}, tm.Op("Transpose", "w", "t"), tm.Op("MatMul", "x t", "y")), 0, nil},
+			transpose("x", "t"), tm.Op("Add", "t w", "sum"), transpose("sum", "y")), 0, nil},
+		"folded":                {graph(tensor.List{w}, transpose("w", "t"), tm.Op("MatMul", "x t", "y")), 0, nil},
 		"packed two ways":       {graph(tensor.List{w}, tm.Op("Gemm", "x w", "a"), tm.Op("Gemm", "a w", "y", tm.Int("transB", 1))), 1, nil},
 		"fused convolutions":    {convolutions(), 2, nil},
 		"overridable":           {with(graph(tensor.List{w}, product), asInput), 0, nil},
@@ -135,12 +138,12 @@ func TestRandomGraphs(t *testing.T) {
 		for i := range 2 + random.IntN(6) {
 			next, both := fmt.Sprint("n", i), last+" "+weights[1+random.IntN(3)].Name()
 			choices := []tm.Node{
-				tm.Op("Transpose", last, next), tm.Op("Transpose", last, next), tm.Op("Tanh", last, next), tm.Op("Add", both, next),
+				transpose(last, next), transpose(last, next), tm.Op("Tanh", last, next), tm.Op("Add", both, next),
 				tm.Op("Mul", both, next), tm.Op("MatMul", both, next), tm.Op("Gemm", both, next, tm.Int("transB", 1), tm.Float("alpha", 0.1)),
 			}
 			nodes, last = append(nodes, choices[random.IntN(len(choices))]), next
 		}
-		model, x := graph(weights, append(nodes, tm.Op("Transpose", last, "y"))...), square(seed, "x")
+		model, x := graph(weights, append(nodes, transpose(last, "y"))...), square(seed, "x")
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			want := plainAnswer(t, model.Write(t), x)
 			if seed%2 == 0 {
@@ -187,6 +190,18 @@ func TestLargeConstantThatShapeInferenceReads(t *testing.T) {
 	answers(t, s, tensor.List{x.WithName("y")}, x)
 	if !strings.Contains(log.String(), privateCopyWarning) {
 		t.Errorf("no warning in %q", log.String())
+	}
+}
+
+func TestHugeMisalignedWeightIsRealigned(t *testing.T) {
+	defer func(old int) { minRealignedBytes = old }(minRealignedBytes)
+	minRealignedBytes = 4 * side * side
+	model, x := graph(tensor.List{tensor.New("odd", []int8{1}, 1), square(1, "w")}, tm.Op("MatMul", "x w", "y")), square(7, "x")
+	src := Source{Path: model.WithExternalData("w.bin", 1).Write(t)}
+	m := open(t, src, WeightOptions{})
+	answers(t, start(t, m), plainAnswer(t, src.Path, x), x)
+	if w := m.version.fixed[0]; tensor.FromBytes("", w.tensor.Type, w.data, side, side).Err() != nil || open(t, src, WeightOptions{}).version != m.version {
+		t.Error("the weight is still misaligned, or its copy is not shared")
 	}
 }
 

@@ -38,16 +38,17 @@ func TestFourLoadsCostOneCopy(t *testing.T) {
 	filters := graph(tensor.List{tm.Random(1, "k", 1024, 512, 4, 4)}, tm.Op("Conv", "x k", "y"))
 	filters.Inputs = []tensor.Spec{tm.Spec("x", tensor.Float32, 1, 512, 4, 4)}
 	inline, external, conv := mlp.Write(t), mlp.WithExternalData("w.bin", 64).Write(t), filters.Write(t)
+	// Half a copy of this small model leaves room for the allocators' own slack.
 	for name, c := range map[string]struct {
 		path     string
 		unpacked bool
 		copies   float64
 	}{
-		"inline":            {inline, false, 1.25},
-		"external":          {external, false, 1.25},
-		"unpacked inline":   {inline, true, 0.25},
-		"unpacked external": {external, true, 0.25},
-		"convolution":       {conv, false, 1.25},
+		"inline":            {inline, false, 1.5},
+		"external":          {external, false, 1.5},
+		"unpacked inline":   {inline, true, 0.5},
+		"unpacked external": {external, true, 0.5},
+		"convolution":       {conv, false, 1.5},
 	} {
 		t.Run(name, func(t *testing.T) {
 			before := privateBytes(t)

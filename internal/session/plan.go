@@ -34,9 +34,10 @@ var weightInputs = map[string]int{
 	"MatMul": 0, "Gemm": 0, "Gather": 0, "Conv": 1, "ConvTranspose": 1, "LSTM": 1, "GRU": 1, "RNN": 1,
 	"MatMulInteger": 1, "ConvInteger": 1, "QLinearMatMul": 1, "QLinearConv": 1,
 
-	"com.microsoft.FusedMatMul": 0, "com.microsoft.FusedGemm": 0, "com.microsoft.FusedConv": 1, "com.microsoft.QGemm": 1,
+	"com.microsoft.FusedMatMul": 0, "com.microsoft.FusedGemm": 0, "com.microsoft.QGemm": 1,
 	"com.microsoft.DynamicQuantizeMatMul": 1, "com.microsoft.MatMulIntegerToFloat": 1, "com.microsoft.DynamicQuantizeLSTM": 1,
 	"com.microsoft.Attention": 1, "com.microsoft.QAttention": 1, "com.microsoft.EmbedLayerNormalization": 2,
+	"com.microsoft.nchwc.Conv": 1,
 }
 
 func operator(n *onnxfile.Node) string {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"math"
@@ -45,6 +46,10 @@ var versions = struct {
 
 // maxStubBytes is the size of the largest message that protobuf reads.
 const maxStubBytes = math.MaxInt32
+
+// minRealignedBytes is the size from which a misaligned weight is mapped from an
+// aligned copy. ORT makes a passing copy of smaller ones, but cannot above 2 GiB.
+var minRealignedBytes = 1 << 30
 
 func openVersion(ctx context.Context, src Source, w WeightOptions) (*version, error) {
 	file, err := src.openModel(ctx)
@@ -97,7 +102,7 @@ func (v *version) read(ctx context.Context, src Source) (err error) {
 	if rewritesMuch(v.parsed, v.weightBytes) {
 		v.optimized = &optimizedModel{turn: make(chan struct{}, 1)}
 	}
-	return v.writeStub()
+	return v.writeStub(ctx)
 }
 
 func externalWeight(t *onnxfile.Tensor) weightcache.Weight {
@@ -133,13 +138,19 @@ func (v *version) locate(t *onnxfile.Tensor) (file *weightcache.File, offset int
 	return file, w.Offset, data, err
 }
 
-func (v *version) writeStub() (err error) {
+func (v *version) writeStub(ctx context.Context) (err error) {
 	v.buffers = map[string][]byte{}
 	edits := map[*onnxfile.Tensor]onnxfile.Edit{}
 	for _, w := range planWeights(v.parsed) {
 		file, offset, data, err := v.locate(w.tensor)
 		if err != nil {
 			return err
+		}
+		if width := int64(w.tensor.Type.ByteSize(1)); len(data) >= minRealignedBytes && offset%width != 0 {
+			if file, err = weightcache.Copy(ctx, file.Name(), bytes.NewReader(data), int64(len(data))); err != nil {
+				return fmt.Errorf("aligning tensor %q: %w", w.name, err)
+			}
+			v.files, offset, data = append(v.files, file), 0, file.Bytes()
 		}
 		// Should ORT ever look for this on disk, it finds nothing.
 		edit := onnxfile.Edit{Location: fmt.Sprintf("ortlane-mapping-%d", file.ID()), Offset: offset, Length: int64(len(data))}

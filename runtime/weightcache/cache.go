@@ -42,16 +42,18 @@ type entry struct {
 var (
 	entries = xsync.NewMapOf[key, *entry]()
 
-	files, bytesMapped, bytesInMemory atomic.Int64
-	hits, misses, references          atomic.Int64
-	lastID                            atomic.Uint64
+	files, copies              atomic.Int64
+	bytesMapped, bytesInMemory atomic.Int64
+	hits, misses, references   atomic.Int64
+	lastID                     atomic.Uint64
 )
 
 // Stats describes the cache. Its fields are read one by one, so they may not
 // agree while files are being opened or closed.
 type Stats struct {
 	Files         int64 // mappings now held
-	BytesMapped   int64 // their total size
+	Copies        int64 // those of them that come from Snapshot or Copy
+	BytesMapped   int64 // the size of all the mappings
 	BytesInMemory int64 // the part of it that is copies with no disk behind them
 	References    int64 // Files not yet closed
 	Hits          int64 // requests so far that found their mapping
@@ -61,7 +63,7 @@ type Stats struct {
 // ReadStats returns the statistics of the process's cache.
 func ReadStats() Stats {
 	return Stats{
-		Files: files.Load(), BytesMapped: bytesMapped.Load(), BytesInMemory: bytesInMemory.Load(),
+		Files: files.Load(), Copies: copies.Load(), BytesMapped: bytesMapped.Load(), BytesInMemory: bytesInMemory.Load(),
 		References: references.Load(), Hits: hits.Load(), Misses: misses.Load(),
 	}
 }
@@ -119,9 +121,9 @@ func (e *entry) fill(ctx context.Context, src source) error {
 		return err
 	}
 	m.id = lastID.Add(1)
-	m.count(+1)
-	misses.Add(1)
 	e.mapping = m
+	e.count(+1)
+	misses.Add(1)
 	return nil
 }
 
@@ -140,10 +142,13 @@ func (e *entry) release(stale bool) error {
 	return e.unmap()
 }
 
-func (m *mapping) count(sign int64) {
+func (e *entry) count(sign int64) {
 	files.Add(sign)
-	bytesMapped.Add(sign * int64(len(m.data)))
-	if m.inMemory {
-		bytesInMemory.Add(sign * int64(len(m.data)))
+	if e.key.origin != inPlace {
+		copies.Add(sign)
+	}
+	bytesMapped.Add(sign * int64(len(e.data)))
+	if e.inMemory {
+		bytesInMemory.Add(sign * int64(len(e.data)))
 	}
 }

@@ -38,7 +38,7 @@ func write(t *testing.T, data []byte) string {
 	path := filepath.Join(t.TempDir(), "weights.bin")
 	must(t, os.WriteFile(path, data, 0o600))
 	t.Cleanup(func() {
-		if s := ReadStats(); s.Files|s.BytesMapped|s.BytesInMemory|s.References != 0 || entries.Size() != 0 {
+		if s := ReadStats(); s.Files|s.Copies|s.BytesMapped|s.BytesInMemory|s.References != 0 || entries.Size() != 0 {
 			t.Errorf("left behind: %+v in %d entries", s, entries.Size())
 		}
 	})
@@ -85,6 +85,9 @@ func TestOneMappingByAnyPath(t *testing.T) {
 			wg.Wait()
 			got := ReadStats()
 			want := Stats{Files: 1, BytesMapped: int64(len(data)), BytesInMemory: got.BytesInMemory, References: 32, Hits: before.Hits + 31, Misses: before.Misses + 1}
+			if name == "Snapshot" {
+				want.Copies = 1
+			}
 			if got != want {
 				t.Errorf("got %+v, want %+v", got, want)
 			}
