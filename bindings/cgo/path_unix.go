@@ -6,6 +6,6 @@ package cgo
 // #include "native.h"
 import "C"
 
-func newPath(path string) *C.ORTCHAR_T { return (*C.ORTCHAR_T)(C.CString(path)) }
+func newPath(path string) *C.ORTCHAR_T { return C.CString(path) }
 
-func goPath(path *C.ORTCHAR_T) string { return C.GoString((*C.char)(path)) }
+func goPath(path *C.ORTCHAR_T) string { return C.GoString(path) }
