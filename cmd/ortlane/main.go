@@ -1,0 +1,52 @@
+// Ortlane is the command-line companion of the ortlane library. Run "ortlane help" for its commands.
+//
+// It exits with 0 on success, 1 if the work failed, 2 if it was called wrongly and 130 if interrupted.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+const (
+	exitOK          = 0
+	exitFailure     = 1
+	exitUsage       = 2
+	exitInterrupted = 130
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl+C ends the program at once
+	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// execute runs a command line and returns its exit code.
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	var a app
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return exitOK
+	case ctx.Err() != nil:
+		fmt.Fprintln(stderr, "ortlane: interrupted")
+		return exitInterrupted
+	case !a.started || errors.As(err, new(usageError)):
+		fmt.Fprintf(stderr, "ortlane: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
+		return exitUsage
+	}
+	fmt.Fprintln(stderr, "ortlane:", err)
+	return exitFailure
+}
+
+// usageError is a mistake in the arguments that only a running command can see.
+type usageError struct{ error }
