@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"github.com/sourcegraph/conc/panics"
 
@@ -20,13 +21,18 @@ import (
 // with no copy and no allocation. It is apart from the lanes that serve the queue, and
 // holds a core only during Run. One goroutine at a time may use it.
 //
-// Its buffers are Go memory, so a view that outlives the lease is stale but harmless.
-// Closing the model or the runtime releases it.
+// Its buffers are Go memory, so a view that outlives the lease cannot crash the program.
+// They may pass to the model's next lease, though: drop all views on Release. Closing the
+// model or the runtime revokes the lease, and leaves its views as they are.
 type Lease struct {
 	model     *Model
 	placement *supervisor.Placement
 	cores     sched.Cores
-	inputs    tensor.List
+	recurrent *recurrentGuard
+	signature *ports
+	arranged  tensor.List // the inputs' views in the model's order, None where left out
+	views     tensor.List // the same without those left out
+	inputs    tensor.List // the caller's copy of views
 
 	mu      sync.Mutex // keeps Close from freeing the lane during a Run
 	lane    *lane.Lane // nil once released
@@ -34,13 +40,20 @@ type Lease struct {
 	broken  bool
 }
 
+const (
+	// maxLeases turns a leak of leases into an error, long before memory runs out.
+	maxLeases        = 4096
+	stringHeaderSize = int(unsafe.Sizeof(""))
+)
+
 var errReleased = fmt.Errorf("%w: the lease has been released, or its model closed", ErrClosed)
 
 // Lease checks out a lane whose inputs have the given shapes, by name. An input whose
 // shape is fixed may be left out, so nil will do if all are. An optional input takes
 // part only if it is named.
 //
-// With several devices, the lease is on the ready one that has the fewest.
+// With several devices, the lease is on the ready one that has the fewest. A model
+// lends 4,096 at once, and then returns [ErrQueueFull].
 func (m *Model) Lease(ctx context.Context, shapes map[string][]int) (*Lease, error) {
 	switch {
 	case !m.loaded():
@@ -72,8 +85,11 @@ func (m *Model) checkOut(shapes map[string][]int) (*Lease, [][]int, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	if len(m.leases) >= maxLeases {
+		return nil, nil, fmt.Errorf("%w: model %q has %d leases out, the most it lends; release those that are done", ErrQueueFull, m.config.Name, maxLeases)
+	}
 	p := slices.MinFunc(v.placements, supervisor.ByLeases)
-	l := &Lease{model: m, placement: p, cores: p.Cores()}
+	l := &Lease{model: m, signature: &v.inputs, placement: p, cores: p.Cores(), recurrent: v.recurrent}
 	if l.lane, err = p.CheckOut(); err != nil {
 		return nil, nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
@@ -91,8 +107,10 @@ func (l *Lease) stage(shapes [][]int) error {
 	if err != nil {
 		return executor.Blame(err)
 	}
-	l.inputs = slices.Clip(slices.DeleteFunc(slices.Clone(staged), tensor.Tensor.IsNone))
-	return nil
+	l.arranged = slices.Clone(staged)
+	l.views = slices.DeleteFunc(slices.Clone(staged), tensor.Tensor.IsNone)
+	l.inputs = slices.Clip(slices.Clone(l.views))
+	return l.recurrent.check(l.inputs)
 }
 
 // leaseShapes puts shapes in the model's order. The lane checks them against the model.
@@ -103,14 +121,19 @@ func (v *version) leaseShapes(shapes map[string][]int) ([][]int, error) {
 		if at < 0 {
 			return nil, v.inputs.unknown(name)
 		}
+		if ordered[at] != nil {
+			return nil, invalid("input %q is given twice", v.inputs.specs[at].Name)
+		}
 		ordered[at] = append([]int{}, shape...)
 	}
 	bytes := 0
 	for i, spec := range v.inputs.specs {
 		switch {
-		case ordered[i] != nil:
-		case spec.Optional:
+		case ordered[i] == nil && spec.Optional:
 			continue
+		case spec.Type == tensor.SequenceType || spec.Type == tensor.MapType:
+			return nil, invalid("input %v cannot lie in a lease's buffer; use Infer", spec)
+		case ordered[i] != nil:
 		case spec.AnyRank || slices.Contains(spec.Shape, -1):
 			return nil, invalid("input %v has a dynamic shape; give its shape to Lease", spec)
 		default:
@@ -123,15 +146,19 @@ func (v *version) leaseShapes(shapes map[string][]int) ([][]int, error) {
 		if axis := v.layout.Inputs[i].Batch; v.layout.Batched && axis >= 0 && axis < len(ordered[i]) && ordered[i][axis] == 0 {
 			return nil, invalid("input %q: a lease needs at least one row, got shape %v", spec.Name, ordered[i])
 		}
-		bytes += max(spec.Type.ByteSize(count), count)
-	}
-	if bytes > v.queue.Bytes {
-		return nil, fmt.Errorf("%w: the lease's inputs take %d bytes, and QueueBytes allows a request %d", ErrTooLarge, bytes, v.queue.Bytes)
+		if bytes += spec.Type.ByteSize(count); spec.Type == tensor.String {
+			bytes += count * stringHeaderSize
+		}
+		if bytes > v.queue.Bytes {
+			return nil, fmt.Errorf("%w: the lease's inputs take at least %d bytes, and a request may take %d; ask for a smaller shape, or raise QueueBytes",
+				ErrTooLarge, bytes, v.queue.Bytes)
+		}
 	}
 	return ordered, nil
 }
 
-// Inputs returns views of the lease's own buffers, holding stale data: write here.
+// Inputs returns views of the lease's own buffers, holding stale data: write to the
+// slices that [tensor.Data] gives for them. They serve any number of runs.
 func (l *Lease) Inputs() tensor.List {
 	if l == nil {
 		return nil
@@ -155,6 +182,10 @@ func (l *Lease) Run(ctx context.Context) error {
 		return errNilContext
 	case l.broken:
 		return fmt.Errorf("%w: the lease's lane is broken; release it and take another", ErrUnavailable)
+	case !slices.Equal(l.inputs, l.views):
+		// Running would answer for the buffers' stale data.
+		copy(l.inputs, l.views)
+		return invalid("a tensor in the list from Lease.Inputs was replaced; copy its elements into the slice from tensor.Data instead")
 	}
 	if !l.cores.TryAcquire() {
 		if err := l.waitForCores(ctx); err != nil {
@@ -171,7 +202,7 @@ func (l *Lease) Run(ctx context.Context) error {
 		if l.broken = errors.Is(err, lane.ErrDeviceLost); l.broken {
 			l.placement.ReportLost(err)
 		}
-		return executor.Blame(err)
+		return l.signature.explainMismatch(executor.Blame(err), l.arranged)
 	}
 	l.outputs = l.lane.Outputs()
 	return nil
@@ -205,13 +236,21 @@ func (l *Lease) Release() {
 	if l == nil {
 		return
 	}
+	l.revoke()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.outputs = nil
+}
+
+// revoke takes the lane back but leaves the outputs, which the holder may be about to read.
+func (l *Lease) revoke() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.lane == nil {
 		return
 	}
 	l.placement.CheckIn(l.lane, !l.broken)
-	l.lane, l.outputs = nil, nil
+	l.lane = nil
 	l.model.mu.Lock()
 	defer l.model.mu.Unlock()
 	delete(l.model.leases, l)

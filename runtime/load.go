@@ -20,7 +20,7 @@ import (
 // its lanes. ctx governs only the loading.
 func (rt *Runtime) Load(ctx context.Context, path string, cfg ModelConfig) (*Model, error) {
 	if path == "" {
-		return nil, errors.New("the model's path is empty; give the path of an .onnx file")
+		return nil, errEmptyPath
 	}
 	return rt.load(ctx, session.Source{Path: path}, cfg)
 }

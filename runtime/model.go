@@ -113,7 +113,7 @@ func (m *Model) drain() {
 	leases := slices.Collect(maps.Keys(m.leases))
 	m.mu.Unlock()
 	for _, l := range leases {
-		l.Release()
+		l.revoke()
 	}
 	m.current.Load().retire()
 	m.giveUp()

@@ -2,12 +2,15 @@ package runtime
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/ortlane/ortlane/internal/session"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
+
+var errEmptyPath = errors.New("the model's path is empty; give the path of an .onnx file")
 
 // Reload replaces the model by the file at path, with the same settings. It loads,
 // checks and warms the new version beside the old, switches, and returns when the old one
@@ -22,6 +25,8 @@ func (m *Model) Reload(ctx context.Context, path string) error {
 		return errNotLoaded
 	case ctx == nil:
 		return errNilContext
+	case path == "":
+		return errEmptyPath
 	}
 	ctx, stop := untilEither(ctx, m.open)
 	defer stop()
@@ -87,7 +92,7 @@ func (v *version) checkReplaces(old *version) error {
 		}
 	}
 	for i, was := range old.outputs.specs {
-		if is := v.outputs.specs[i]; !covers(is, was) && !covers(was, is) {
+		if is := v.outputs.specs[i]; is.Optional && !was.Optional || !covers(is, was) && !covers(was, is) {
 			return fmt.Errorf("output %v has become %v; %s", was, is, cure)
 		}
 	}

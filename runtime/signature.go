@@ -45,7 +45,7 @@ func (p *ports) arrange(dst tensor.List, given []tensor.Tensor) (tensor.List, er
 			return dst, invalid("%s %q is given twice", p.kind, spec.Name)
 		}
 		if !p.accepts(at, t) {
-			return dst, invalid("%s %q: expected %s, got %s", p.kind, spec.Name, withoutName(spec), withoutName(*t))
+			return dst, invalid("%s %q: expected %s, got %s", p.kind, spec.Name, withoutName(spec), describeValue(*t))
 		}
 		dst[at] = t.WithName(spec.Name)
 	}
@@ -95,6 +95,17 @@ func (p *ports) String() string {
 func withoutName(v fmt.Stringer) string {
 	text := v.String()
 	return text[strings.LastIndex(text, `" `)+2:]
+}
+
+// describeValue also says what a container holds, since that may be what is wrong.
+func describeValue(t tensor.Tensor) string {
+	if items, err := tensor.Sequence(t); err == nil && len(items) > 0 {
+		return "sequence of " + describeValue(items[0])
+	}
+	if keys, values, err := tensor.Entries(t); err == nil {
+		return fmt.Sprintf("map from %v to %v", keys.Type(), values.Type())
+	}
+	return withoutName(t)
 }
 
 func (p *ports) accepts(at int, t *tensor.Tensor) bool {
@@ -180,9 +191,13 @@ func checkFillable(outputs, inputs tensor.List) error {
 }
 
 func overlap(a, b tensor.Tensor) bool {
-	if b.Type() == tensor.SequenceType {
+	switch b.Type() {
+	case tensor.SequenceType:
 		items, _ := tensor.Sequence(b)
 		return slices.ContainsFunc(items, func(item tensor.Tensor) bool { return overlap(a, item) })
+	case tensor.MapType:
+		keys, values, _ := tensor.Entries(b)
+		return overlap(a, keys) || overlap(a, values)
 	}
 	startA, endA := extent(a)
 	startB, endB := extent(b)
