@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -11,6 +12,7 @@ import (
 // app holds what the commands share. Each command has a file of its own.
 type app struct {
 	library string
+	verbose bool
 	started bool // the command line was accepted
 }
 
@@ -26,14 +28,25 @@ Exit codes: 0 success, 1 the work failed, 2 wrong usage, 130 interrupted.`,
 		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
 	}
 	root.PersistentFlags().StringVar(&a.library, "library", "", "`path` of the ONNX Runtime library (default: $ORTLANE_LIBRARY, the cache, the system, a download)")
+	root.PersistentFlags().BoolVarP(&a.verbose, "verbose", "v", false, "show ONNX Runtime's warnings and errors as they happen")
 	root.AddCommand(a.verifyCommand())
 	return root
 }
 
 func (a *app) openRuntime(cmd *cobra.Command) (*runtime.Runtime, error) {
-	return runtime.Open(cmd.Context(), runtime.Config{
-		Library:  a.library,
-		Download: true,
-		Logger:   slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)),
-	})
+	var handler slog.Handler = slog.NewTextHandler(cmd.ErrOrStderr(), nil)
+	if !a.verbose {
+		handler = notices{handler}
+	}
+	return runtime.Open(cmd.Context(), runtime.Config{Library: a.library, Download: true, Logger: slog.New(handler)})
 }
+
+// notices passes on only news such as a download. ONNX Runtime warns at length about harmless
+// things, and its errors reach the command as return values too.
+type notices struct{ slog.Handler }
+
+func (n notices) Enabled(_ context.Context, level slog.Level) bool { return level == slog.LevelInfo }
+func (n notices) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return notices{n.Handler.WithAttrs(attrs)}
+}
+func (n notices) WithGroup(name string) slog.Handler { return notices{n.Handler.WithGroup(name)} }

@@ -24,7 +24,7 @@ import (
 
 const (
 	defaultModel = "Xenova/all-MiniLM-L6-v2"
-	defaultQuery = "stop a web server gracefully, without dropping requests"
+	defaultQuery = "wait until all goroutines have finished"
 )
 
 type options struct {
