@@ -3,6 +3,7 @@ package runtime
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
@@ -36,6 +37,7 @@ const (
 	mayRunInline route = 1 << iota // the caller waits anyway
 	copyInputs                     // the caller keeps its slices
 	alwaysWait                     // even under RejectWhenFull
+	onlyIfRoom                     // else the bare ErrQueueFull, uncounted: the caller tries again
 	fillOutputs                    // the caller gives the outputs
 )
 
@@ -55,9 +57,8 @@ const maxPooledCopies = 16 << 20
 
 // recycle must not be called on a call that was cancelled: see [sched.Request].
 func (c *call) recycle() {
-	clear(c.Inputs)
-	clear(c.Into)
-	c.Ctx, c.version, c.listener, c.outputs, c.err = nil, nil, nil, nil, nil
+	c.Forget()
+	c.version, c.listener, c.outputs, c.err = nil, nil, nil, nil
 	if cap(c.copies) > maxPooledCopies {
 		c.copies = nil
 	}
@@ -75,10 +76,15 @@ func (c *call) start(ctx context.Context, inputs []tensor.Tensor, into tensor.Li
 	for {
 		c.version = m.current.Load()
 		err := c.enter(inputs, into, how)
-		if err == nil {
+		switch {
+		case err == nil:
 			return nil
-		}
-		if errors.Is(err, ErrClosed) {
+		case errors.Is(err, ErrQueueFull):
+			if how&onlyIfRoom != 0 {
+				return err
+			}
+			err = c.version.explainFull()
+		case errors.Is(err, ErrClosed):
 			if m.current.Load() != c.version {
 				continue // Reload has replaced the version meanwhile.
 			}
@@ -89,6 +95,12 @@ func (c *call) start(ctx context.Context, inputs []tensor.Tensor, into tensor.Li
 	}
 }
 
+func (v *version) explainFull() error {
+	requests, bytes := v.queue.Depth()
+	return fmt.Errorf("%w: %d of %d requests and %d of %d bytes are waiting; retry later, or raise QueueSize or QueueBytes",
+		ErrQueueFull, requests, v.queue.Size, bytes, v.queue.Bytes)
+}
+
 func (c *call) enter(inputs []tensor.Tensor, into tensor.List, how route) error {
 	v := c.version
 	if err := c.check(inputs, into, how); err != nil {
@@ -97,10 +109,14 @@ func (c *call) enter(inputs []tensor.Tensor, into tensor.List, how route) error 
 	if c.Rows == 0 {
 		return c.answerEmpty()
 	}
+	if err := v.recurrent.check(c.Inputs); err != nil {
+		return err
+	}
 	if how&mayRunInline != 0 && v.queue.RunInline(&c.Request) {
 		return nil
 	}
-	if err := v.queue.Admit(&c.Request, how&alwaysWait != 0 || !c.model.config.RejectWhenFull); err != nil {
+	wait := how&alwaysWait != 0 || how&onlyIfRoom == 0 && !c.model.config.RejectWhenFull
+	if err := v.queue.Admit(&c.Request, wait); err != nil {
 		return err
 	}
 	if how&copyInputs != 0 {
@@ -148,8 +164,7 @@ func (c *call) answerEmpty() error {
 	if len(c.Into) > 0 {
 		err = sched.CopyInto(c.Into, outputs)
 	}
-	c.model.counters.Ended(err)
-	c.Finish(outputs, err)
+	c.version.queue.Answer(&c.Request, outputs, err)
 	return nil
 }
 

@@ -33,6 +33,9 @@ func (m *Model) Submit(ctx context.Context, inputs ...tensor.Tensor) (*Future, e
 	c := m.newCall()
 	f := &Future{ctx: ctx, call: c}
 	c.listener = f
+	if ctx != nil && ctx.Done() != nil {
+		c.Watcher = (*futureWatcher)(f)
+	}
 	if err := c.start(ctx, inputs, nil, copyInputs); err != nil {
 		c.recycle()
 		return nil, err
@@ -100,10 +103,32 @@ func (f *Future) channel(watch bool) <-chan struct{} {
 	if f.done == nil {
 		f.done = make(chan struct{})
 	}
-	if watch && f.unwatch == nil && f.ctx.Done() != nil {
-		f.unwatch = context.AfterFunc(f.ctx, f.cancel)
+	if watch {
+		f.watch()
 	}
 	return f.done
+}
+
+// watch needs the lock.
+func (f *Future) watch() {
+	if f.call != nil && f.unwatch == nil && f.ctx.Done() != nil {
+		f.unwatch = context.AfterFunc(f.ctx, f.cancel)
+	}
+}
+
+// futureWatcher keeps the method that the queue calls out of Future's API.
+type futureWatcher Future
+
+// Watch implements [sched.Watcher].
+func (w *futureWatcher) Watch() {
+	f := (*Future)(w)
+	if f.ctx.Err() != nil {
+		f.cancel()
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.watch()
 }
 
 func (f *Future) cancel() {

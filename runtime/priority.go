@@ -7,8 +7,8 @@ import (
 	"github.com/ortlane/ortlane/internal/sched"
 )
 
-// Priority orders the requests that wait in one model's queue. A waiting normal
-// request is overtaken by at most 4 batches in a row, and a low one by at most 16.
+// Priority orders the requests that wait in one model's queue. Normal requests
+// get a turn after at most 4 batches of higher priority, and low ones after at most 16.
 type Priority int
 
 // The priorities. Any value above or below them counts as the nearest.

@@ -3,8 +3,11 @@ package runtime
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
+
+	"github.com/sourcegraph/conc/panics"
 
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -43,6 +46,7 @@ const (
 // Stream runs the requests from in on m, many at a time, and sends exactly one result for
 // each. An error does not end the stream. A request with no inputs passes through in its
 // place, as a marker. A stream on a [*Model] waits for room even under RejectWhenFull.
+// A panic in another Inferer becomes that request's error, an [ErrUnavailable].
 //
 // The channel is closed after in is closed and all results are read, or after ctx ends.
 // Then the ordered results sent are a prefix of the requests, with no gaps and none failed
@@ -108,6 +112,7 @@ type stream[T any] struct {
 	all, spare                   []*flight[T]
 	head, tail                   *flight[T] // in the order of sending
 	callers                      sync.WaitGroup
+	admitted                     chan struct{} // not nil while a request waits for room in the model's queue
 }
 
 func (s *stream[T]) run() {
@@ -122,8 +127,13 @@ func (s *stream[T]) run() {
 
 // poll does what it can without blocking, which is several times cheaper than a full select.
 func (s *stream[T]) poll() (progressed bool) {
-	for range len(s.landed) {
-		s.arrive(<-s.landed)
+	s.collect()
+	if s.admitted != nil {
+		select {
+		case <-s.admitted:
+			s.admitted = nil
+		default:
+		}
 	}
 	for s.sendable() && s.trySend() {
 		progressed = true
@@ -138,6 +148,12 @@ func (s *stream[T]) poll() (progressed bool) {
 		}
 	}
 	return progressed
+}
+
+func (s *stream[T]) collect() {
+	for range len(s.landed) {
+		s.arrive(<-s.landed)
+	}
 }
 
 func (s *stream[T]) trySend() bool {
@@ -167,12 +183,14 @@ func (s *stream[T]) wait() {
 		s.sent()
 	case f := <-s.landed:
 		s.arrive(f)
+	case <-s.admitted:
+		s.admitted = nil
 	case <-s.ctx.Done():
 	}
 }
 
 func (s *stream[T]) hasRoom() bool {
-	return s.in != nil && s.flying < s.window && (s.maxBytes == 0 || s.bytes < s.maxBytes || s.flying < s.minFlights)
+	return s.in != nil && s.admitted == nil && s.flying < s.window && (s.maxBytes == 0 || s.bytes < s.maxBytes || s.flying < s.minFlights)
 }
 
 // sendable holds back an error that the stream's own end may have caused.
@@ -206,19 +224,50 @@ func (s *stream[T]) take(request Request[T], ok bool) {
 	case len(request.Inputs) == 0:
 		s.arrive(f)
 	case s.model == nil:
-		s.callers.Go(func() { f.land(s.inferer.Infer(s.ctx, request.Inputs...)) })
+		s.callers.Go(func() { s.infer(f, request.Inputs) })
 	default:
-		if f.call == nil {
-			f.call = s.model.newCall()
-			f.call.listener = f
-		}
-		if err := f.call.start(s.ctx, request.Inputs, nil, alwaysWait); err != nil {
-			f.result.Err = err
-			s.arrive(f)
-		} else {
-			f.queued = true
-		}
+		s.enqueue(f, request.Inputs)
 	}
+}
+
+var errInfererExited = fmt.Errorf("%w: the Inferer ended its goroutine without an answer", ErrUnavailable)
+
+// infer lands f however the user's Inferer ends.
+func (s *stream[T]) infer(f *flight[T], inputs tensor.List) {
+	var outputs tensor.List
+	err := errInfererExited
+	defer func() { f.land(outputs, err) }()
+	if recovered := panics.Try(func() { outputs, err = s.inferer.Infer(s.ctx, inputs...) }); recovered != nil {
+		err = fmt.Errorf("%w: the Inferer panicked: %w", ErrUnavailable, recovered.AsError())
+	}
+}
+
+func (s *stream[T]) enqueue(f *flight[T], inputs tensor.List) {
+	if f.call == nil {
+		f.call = s.model.newCall()
+		f.call.listener = f
+	}
+	f.queued = true
+	switch err := f.call.start(s.ctx, inputs, nil, onlyIfRoom); {
+	case err == nil:
+	case errors.Is(err, ErrQueueFull):
+		s.waitForRoom(f, inputs)
+	default:
+		f.result.Err = err
+		s.arrive(f)
+	}
+}
+
+// waitForRoom waits on another goroutine, so that finished results are sent meanwhile.
+func (s *stream[T]) waitForRoom(f *flight[T], inputs tensor.List) {
+	admitted := make(chan struct{})
+	s.admitted = admitted
+	s.callers.Go(func() {
+		defer close(admitted)
+		if err := f.call.start(s.ctx, inputs, nil, alwaysWait); err != nil {
+			f.land(nil, err)
+		}
+	})
 }
 
 func (s *stream[T]) newFlight() *flight[T] {
@@ -255,7 +304,7 @@ func (s *stream[T]) sent() {
 	s.bytes -= f.bytes
 	f.result, f.ready, f.next = Result[T]{}, false, nil
 	if f.call != nil {
-		clear(f.call.Inputs)
+		f.call.Forget()
 	}
 	s.spare = append(s.spare, f)
 }
@@ -263,6 +312,7 @@ func (s *stream[T]) sent() {
 // abandon waits until nothing reads the requests' inputs any more.
 func (s *stream[T]) abandon() {
 	s.callers.Wait()
+	s.collect() // A call that failed to start must not be cancelled.
 	queued := 0
 	for _, f := range s.all {
 		if f.queued {

@@ -26,6 +26,7 @@ type version struct {
 	sampleShapes    [][]int // of the outputs for some request, if one was run
 	metadata        Metadata
 	weightBytes     int64
+	recurrent       *recurrentGuard
 
 	queue      *sched.Queue
 	placements []*supervisor.Placement
@@ -39,7 +40,7 @@ func (m *Model) loadVersion(ctx context.Context, source session.Source, old *ver
 		return nil, err
 	}
 	defer file.Close()
-	v := &version{weightBytes: file.WeightBytes()}
+	v := &version{weightBytes: file.WeightBytes(), recurrent: newRecurrentGuard(file.File())}
 	defer func() {
 		if err != nil {
 			v.retire()
@@ -123,13 +124,18 @@ func (v *version) serve(m *Model) {
 		Layout: &v.layout, Counters: &m.counters, MaxRows: maxRows, MaxDelay: cfg.MaxDelay,
 		Size: cmp.Or(cfg.QueueSize, defaultQueueSize), Bytes: cmp.Or(cfg.QueueBytes, defaultQueueBytes),
 	})
+	shutDown := fmt.Errorf("%w: model %q was shut down before the request ran", ErrClosed, cfg.Name)
+	// Waiting requests must not wait for a lane's current operator too.
+	unwatch := context.AfterFunc(m.wanted, func() { v.queue.Fail(shutDown) })
 	var serving atomic.Int64
 	serving.Store(int64(len(v.placements)))
 	ended := func(fault error) {
-		switch {
-		case serving.Add(-1) > 0:
+		if serving.Add(-1) > 0 {
+			return
+		}
+		switch unwatch(); {
 		case fault == nil || m.wanted.Err() != nil:
-			v.queue.Fail(fmt.Errorf("%w: model %q was shut down before the request ran", ErrClosed, cfg.Name))
+			v.queue.Fail(shutDown)
 		default:
 			v.queue.Fail(fmt.Errorf("%w: model %q has no lane left, and needs a Reload: %v", ErrUnavailable, cfg.Name, fault)) //nolint:errorlint // The fault's own kind would blur that of the request's error.
 		}

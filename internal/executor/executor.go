@@ -71,7 +71,7 @@ func (e *Executor) Run(batch []*sched.Request) error {
 func (e *Executor) solve(batch []*sched.Request) {
 	err := e.attempt(batch)
 	if errors.Is(err, lane.ErrOutOfMemory) && len(batch) == 1 {
-		e.Cores.Exclusively(func() { err = e.retryWithAllMemory(batch) })
+		err = e.retryWithAllMemory(batch)
 	}
 	if err == nil {
 		return
@@ -86,20 +86,49 @@ func (e *Executor) solve(batch []*sched.Request) {
 	case len(live) == 1:
 		e.solve(live)
 	default:
-		e.solve(live[:len(live)/2])
-		e.solve(live[len(live)/2:])
+		first, second := live[:len(live)/2], live[len(live)/2:]
+		e.letGo(second)
+		e.solve(first)
+		hold(second)
+		if second = e.dropCancelled(second); len(second) > 0 {
+			e.solve(second)
+		}
+	}
+}
+
+// letGo lets the callers of batch leave while the lane does not use their memory.
+func (e *Executor) letGo(batch []*sched.Request) {
+	for i, r := range batch {
+		if r != nil && !r.LetGo() {
+			e.fail(batch, i, r.Ctx.Err())
+		}
+	}
+}
+
+// hold undoes letGo, for those whose callers have stayed.
+func hold(batch []*sched.Request) {
+	for i, r := range batch {
+		if r != nil && !r.Hold() {
+			batch[i] = nil
+		}
 	}
 }
 
 // retryWithAllMemory tells a request that is too large from one that met large neighbours.
-func (e *Executor) retryWithAllMemory(batch []*sched.Request) error {
+func (e *Executor) retryWithAllMemory(batch []*sched.Request) (err error) {
 	if len(e.dropCancelled(batch)) == 0 {
 		return nil
 	}
-	if e.Reclaim != nil {
-		e.Reclaim()
-	}
-	return e.attempt(batch)
+	e.letGo(batch)
+	e.Cores.Exclusively(func() {
+		if e.Reclaim != nil {
+			e.Reclaim()
+		}
+		if hold(batch); len(e.dropCancelled(batch)) > 0 {
+			err = e.attempt(batch)
+		}
+	})
+	return err
 }
 
 // Blame gives a lane's error the sentinel that says whether the request is at fault.
@@ -134,20 +163,11 @@ func (e *Executor) attempt(batch []*sched.Request) error {
 	}
 	ctx, stop := whileWanted(batch)
 	defer stop()
-	for i, r := range batch {
-		if !r.LetGo() {
-			e.fail(batch, i, r.Ctx.Err())
-		}
-	}
+	e.letGo(batch)
 	start := sched.Now()
 	err := e.lane.Run(ctx)
 	e.countRun(start, size, err)
-	for i, r := range batch {
-		if r != nil && !r.Hold() {
-			batch[i] = nil
-		}
-	}
-	if err != nil {
+	if hold(batch); err != nil {
 		return err
 	}
 	return e.deliver(batch, size)

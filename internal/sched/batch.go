@@ -29,7 +29,7 @@ func (s *Seat) take(g *group) {
 	s.batch = s.batch[:0]
 	maxRows, rows, length := s.share(g), 0, 0
 	var freed charge
-	var inTime time.Time
+	var now time.Time
 	for r := g.head; r != nil; r = g.head {
 		length = max(length, r.Length)
 		if rows > 0 && (rows+r.Rows > maxRows || (rows+r.Rows)*length > s.limits.Positions || s.alone(r) || s.alone(s.batch[0])) {
@@ -41,14 +41,9 @@ func (s *Seat) take(g *group) {
 		if !r.move(queued, held) {
 			continue // Its caller is finishing it.
 		}
-		if r.cancellable {
-			if err := s.checkLive(r, backlog, &inTime); err != nil {
-				s.dropped = append(s.dropped, drop{r, err})
-				continue
-			}
+		if s.admit(r, backlog, &now) {
+			rows += r.Rows
 		}
-		s.batch = append(s.batch, r)
-		rows += r.Rows
 	}
 	q.pending.settle(g)
 	q.pending.served(g.priority)
@@ -56,9 +51,21 @@ func (s *Seat) take(g *group) {
 	q.noteCompany(len(s.batch) > 1 || q.pending.count > 0)
 }
 
+// admit adds a held request to the batch, or else to the dropped. now caches the time.
+func (s *Seat) admit(r *Request, backlog bool, now *time.Time) bool {
+	if r.cancellable {
+		if err := s.checkLive(r, backlog, now); err != nil {
+			s.dropped = append(s.dropped, drop{r, err})
+			return false
+		}
+	}
+	s.batch = append(s.batch, r)
+	return true
+}
+
 // checkLive refuses a request that has ended. Under a backlog it also refuses one that
 // would expire during the run: the oldest always would, and no answer would be in time.
-func (s *Seat) checkLive(r *Request, backlog bool, inTime *time.Time) error {
+func (s *Seat) checkLive(r *Request, backlog bool, now *time.Time) error {
 	if err := r.Ctx.Err(); err != nil {
 		return err
 	}
@@ -66,10 +73,10 @@ func (s *Seat) checkLive(r *Request, backlog bool, inTime *time.Time) error {
 	if !ok {
 		return nil
 	}
-	if inTime.IsZero() {
-		*inTime = time.Now()
+	if now.IsZero() {
+		*now = time.Now()
 	}
-	switch left := deadline.Sub(*inTime); {
+	switch left := deadline.Sub(*now); {
 	case left <= 0: // The context's timer is late.
 		return context.DeadlineExceeded
 	case backlog && left < s.pace.margin():

@@ -1,6 +1,9 @@
 package sched
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// solitaryAfter is how many requests in a row must meet no other before callers
@@ -24,7 +27,9 @@ func (q *Queue) RunInline(r *Request) bool {
 	}
 	defer q.giveBack(s)
 	r.begin(held)
-	s.batch = append(s.batch[:0], r)
+	s.batch = s.batch[:0]
+	var now time.Time
+	s.admit(r, false, &now)
 	s.run()
 	return true
 }

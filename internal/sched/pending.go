@@ -3,6 +3,7 @@ package sched
 import (
 	"bytes"
 	"container/heap"
+	"iter"
 )
 
 // patience is how many batches may overtake a waiting priority.
@@ -152,6 +153,21 @@ func (p *pending) served(priority Priority) {
 	for lower := priority + 1; lower < priorities; lower++ {
 		if p.levels[lower].Len() > 0 {
 			p.levels[lower].overtaken++
+		}
+	}
+}
+
+// since yields the requests that arrived after the given turn.
+func (p *pending) since(turn uint64) iter.Seq[*Request] {
+	return func(yield func(*Request) bool) {
+		for priority := range p.levels {
+			for _, g := range p.levels[priority].groups {
+				for r := g.tail; r != nil && r.turn > turn; r = r.prev {
+					if !yield(r) {
+						return
+					}
+				}
+			}
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
 // Config describes a queue. All fields but MaxDelay must be set.
@@ -40,6 +41,7 @@ type Queue struct {
 	sleepers []*Seat // a stack, so the lane with the warmest caches runs next
 	borrowed int     // lanes that are running on a caller's goroutine
 	solitude uint64  // how many requests in a row met no other
+	watched  uint64  // the last arrival that watchWaiting has seen
 }
 
 type cacheLinePad [64]byte
@@ -57,19 +59,56 @@ func (q *Queue) CheckSize(r *Request) error {
 		return fmt.Errorf("%w: its inputs take %d bytes and the queue holds %d; send fewer rows at once, or raise QueueBytes",
 			ErrTooLarge, r.Bytes, q.Bytes)
 	}
+	if r.Rows > q.MaxRows && (r.Rows-1)/q.MaxRows >= maxParts {
+		return fmt.Errorf("%w: its %d rows would take more than %d runs; send fewer rows at once, or raise MaxBatch",
+			ErrTooLarge, r.Rows, maxParts)
+	}
 	return nil
 }
 
 // Admit reserves room for a request that passed CheckSize. If it returns nil, Push
-// must follow. It returns ErrClosed itself, unwrapped, after Close or Fail.
+// must follow. It returns ErrClosed after Close or Fail, and ErrQueueFull, both unwrapped.
 func (q *Queue) Admit(r *Request, wait bool) error {
 	r.charge = oneRequest | charge(r.Bytes)
+	if r.crowded = !q.room.tryInTurn(r.charge); !r.crowded {
+		return nil
+	}
+	q.watchWaiting()
 	return q.room.acquire(r.Ctx, r.charge, wait)
+}
+
+// watchWaiting makes sure that no request keeps its room after its context has ended.
+// A watch costs allocations, so it is set only once room is short.
+func (q *Queue) watchWaiting() {
+	var watchers []Watcher
+	q.mu.Lock()
+	if q.sortInbox(); q.watched != q.pending.arrivals {
+		for r := range q.pending.since(q.watched) {
+			if r.Watcher != nil {
+				watchers = append(watchers, r.Watcher)
+			}
+		}
+		q.watched = q.pending.arrivals
+	}
+	q.mu.Unlock()
+	for _, w := range watchers {
+		w.Watch()
+	}
+}
+
+// Answer finishes a request that needs no run, in place of Admit and Push.
+func (q *Queue) Answer(r *Request, outputs tensor.List, err error) {
+	r.begin(held)
+	q.Counters.Ended(err)
+	r.Finish(outputs, err)
 }
 
 // Push queues an admitted request.
 func (q *Queue) Push(r *Request) {
 	r.begin(queued)
+	if r.crowded && r.Watcher != nil {
+		defer r.Watcher.Watch() // Those who wait behind r have already looked.
+	}
 	if q.MaxDelay > 0 {
 		r.arrived = time.Now()
 	}

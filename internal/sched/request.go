@@ -27,11 +27,19 @@ type Owner interface {
 	Finish(outputs tensor.List, err error)
 }
 
+// Watcher stands in for a caller who is not waiting, and so would not notice that its
+// request's context has ended. Watch arranges for [Queue.Cancel] to be called then, at
+// once if it has. It may be called at any time, also after the request has finished.
+type Watcher interface {
+	Watch()
+}
+
 // Request is one caller's work. It may be used again after it has finished,
 // unless [Queue.Cancel] was called on it: a lane may then still hold its address.
 type Request struct {
 	Ctx      context.Context
 	Owner    Owner
+	Watcher  Watcher     // nil if the caller watches Ctx itself
 	Inputs   tensor.List // in the model's order; None where an optional one is left out
 	Into     tensor.List // empty, or the caller's outputs in the model's order; None where unwanted
 	Priority Priority
@@ -46,6 +54,7 @@ type Request struct {
 	part        bool   // it is some rows of a split request, which is counted in its place
 	split       *split // if it was split
 	charge      charge // what leaving the queue gives back
+	crowded     bool   // it did not find room at once
 	cancellable bool
 	state       atomic.Uint32
 
@@ -97,6 +106,13 @@ func (r *Request) Finish(outputs tensor.List, err error) {
 // Seize holds a lane's request whether or not the lane had let go of it. It
 // returns false if the caller has left.
 func (r *Request) Seize() bool { return r.Hold() || r.state.Load() != finished }
+
+// Forget drops a finished request's references to its caller's memory.
+func (r *Request) Forget() {
+	clear(r.Inputs)
+	clear(r.Into)
+	r.Ctx, r.Watcher, r.split = nil, nil, nil
+}
 
 func (r *Request) begin(state uint32) {
 	r.split = nil

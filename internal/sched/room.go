@@ -3,7 +3,6 @@ package sched
 import (
 	"container/list"
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 )
@@ -56,14 +55,16 @@ func (r *room) try(need, unless charge) bool {
 	}
 }
 
+// tryInTurn takes need if it fits and nobody waits.
+func (r *room) tryInTurn(need charge) bool { return r.try(need, flagWaiting|flagClosed) }
+
 // acquire takes need, waiting for it if wait is set.
 func (r *room) acquire(ctx context.Context, need charge, wait bool) error {
-	if r.try(need, flagWaiting|flagClosed) {
+	if r.tryInTurn(need) {
 		return nil
 	}
-	if used := r.load(); !wait && used&flagClosed == 0 {
-		return fmt.Errorf("%w: %d of %d requests and %d of %d bytes are waiting; retry later, or raise QueueSize or QueueBytes",
-			ErrQueueFull, used.requests(), r.maxRequests, used.bytes(), r.maxBytes)
+	if !wait && !r.closed() {
+		return ErrQueueFull
 	}
 	w := &waiter{need, make(chan error, 1)}
 	r.mu.Lock()
@@ -119,6 +120,12 @@ func (r *room) serveWaiters() {
 		r.waiters.Remove(first)
 	}
 	r.used.And(^uint64(flagWaiting))
+}
+
+// packed reports whether no further request can be admitted before one leaves.
+func (r *room) packed() bool {
+	used := r.load()
+	return used&(flagWaiting|flagClosed) != 0 || used.requests() >= r.maxRequests || used.bytes() >= r.maxBytes
 }
 
 func (r *room) closed() bool { return r.load()&flagClosed != 0 }

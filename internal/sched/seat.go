@@ -138,7 +138,7 @@ const maxGathered = 4
 func (s *Seat) ripe() (*group, time.Duration) {
 	q := s.queue
 	g := q.pending.choose()
-	if g == nil || q.MaxDelay == 0 || s.full(g) || q.room.closed() {
+	if g == nil || q.MaxDelay == 0 || s.full(g) || q.room.packed() {
 		return g, 0
 	}
 	now, wait := time.Now(), q.MaxDelay

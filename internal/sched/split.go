@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -9,6 +10,9 @@ import (
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
+
+// maxParts bounds the bookkeeping of a request whose rows take few bytes, or none.
+const maxParts = 1 << 18
 
 // split joins the parts of a request that has more rows than one run takes.
 type split struct {
@@ -45,10 +49,13 @@ func (q *Queue) pushParts(r *Request) {
 			p.Into = someRows(r.Into, q.Layout.Outputs, start, rows)
 		}
 		p.Classify(q.Layout)
+		if i > 0 && bytes.Equal(p.key, s.parts[i-1].key) {
+			p.key = s.parts[i-1].key // It holds a copy of the shared inputs.
+		}
 		p.begin(queued)
 		s.parts[i] = &p.Request
 	}
-	s.parts[count-1].charge = r.charge
+	s.parts[count-1].charge, s.parts[count-1].Watcher = r.charge, r.Watcher
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
