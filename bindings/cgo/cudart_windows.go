@@ -1,0 +1,3 @@
+package cgo
+
+var cudartNames = []string{"cudart64_13.dll", "cudart64_12.dll"}
