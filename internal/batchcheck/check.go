@@ -68,6 +68,11 @@ func Check(ctx context.Context, q Question, run Runner) (Verdict, error) {
 	if err != nil {
 		return Verdict{}, err
 	}
+	if v.Batched {
+		v = q.probe(ctx, v, run)
+	} else {
+		v.Sample = q.Example
+	}
 	if err := ctx.Err(); err != nil {
 		return Verdict{}, err
 	}

@@ -1,9 +1,26 @@
-// Package proof shows from a model's graph that its rows stay apart.
+// Package proof shows from a model's graph that its rows stay apart, and that
+// padding changes no real position. It runs nothing.
+//
+// It walks the graph with a description of each value in place of its elements, and
+// keeps one of these true of every value, or stops at the node that would break it:
+//
+//   - The value is the same however requests are grouped and padded.
+//   - Its shape has the number of rows as a factor of one axis, or the padded length
+//     as a factor of up to two, or both. Then the part that belongs to one row, without
+//     the padding, is what that row gives alone.
+//   - It is a few sizes, such as a shape, and those of them that vary are known as
+//     products of symbols. Only operators that take a shape may use these.
+//   - It numbers the rows, for picking from each row its own elements.
+//
+// Each operator has a rule, in a table in the file of its family. What has no rule is refused.
 package proof
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 
+	"github.com/ortlane/ortlane/internal/batchcheck/span"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -11,12 +28,183 @@ import (
 
 // Model is what a proof is about.
 type Model struct {
-	File            *onnxfile.Model
+	File *onnxfile.Model
+	// Constant reads an initializer. If nil, only those within File are read.
 	Constant        func(*onnxfile.Tensor) (tensor.Tensor, error)
 	Inputs, Outputs []tensor.Spec
 }
 
-// Prove completes plan, or says why it cannot.
-func Prove(_ Model, plan layout.Layout) (layout.Layout, error) {
-	return plan, errors.New("no operator is known to keep rows apart")
+const noMask = -1
+
+// prover is the state of one walk over a model.
+type prover struct {
+	Model
+	plan    layout.Layout
+	mask    int         // the input taken for the mask, or noMask
+	sample  tensor.List // if set, gives the sizes of the inputs' dynamic axes
+	symbols symbolTable
+
+	steps, depth int
+	work         float64 // roughly the multiplications for one row
+}
+
+// Prove shows that requests may share a run as the inputs of plan say, with padding
+// if plan.Padded is set. It returns plan with its outputs, masks and least padded
+// length, or an error that names the node responsible and the cure.
+func Prove(m Model, plan layout.Layout) (layout.Layout, error) {
+	var furthest *prover
+	var refusal error
+	for _, mask := range m.maskCandidates(plan) {
+		p := &prover{Model: m, plan: plan, mask: mask}
+		err := p.walk()
+		if err == nil {
+			return p.plan, nil
+		}
+		if furthest == nil || p.steps > furthest.steps {
+			furthest, refusal = p, err
+		}
+	}
+	return plan, refusal
+}
+
+// Work estimates the multiplications that one row costs at the sizes of sample, which
+// holds a tensor for each input that is not optional.
+func Work(m Model, plan layout.Layout, sample tensor.List) float64 {
+	plan.Padded = false
+	p := &prover{Model: m, plan: plan, mask: noMask, sample: sample}
+	_ = p.walk() // What was counted before a refusal is still the best estimate.
+	return p.work
+}
+
+// maskCandidates lists the inputs that may tell real positions from padding. Having no
+// mask comes first, since it asks nothing of requests.
+func (m Model) maskCandidates(plan layout.Layout) []int {
+	candidates := []int{noMask}
+	for i, spec := range m.Inputs {
+		if plan.Padded && plan.Inputs[i].Pad != 0 && len(spec.Shape) == 2 && spec.Type != tensor.String {
+			candidates = append(candidates, i)
+		}
+	}
+	return candidates
+}
+
+func (p *prover) walk() error {
+	if p.File == nil || p.File.Graph == nil {
+		return errors.New("the model has no graph")
+	}
+	if p.plan.Padded {
+		p.plan.MinPadLength = 1
+	}
+	if p.mask != noMask {
+		p.plan.Masks = []int{p.mask}
+	}
+	top := p.graphScope(p.File.Graph, nil)
+	for i, spec := range p.Inputs {
+		if _, hasDefault := top.constants[spec.Name]; hasDefault && spec.Optional {
+			continue
+		}
+		v, err := p.input(i)
+		if err != nil {
+			return err
+		}
+		top.values[spec.Name] = v
+	}
+	p.plan.Outputs = make([]layout.Axes, len(p.Outputs))
+	for i, spec := range p.Outputs {
+		v, err := top.lookup(spec.Name)
+		if err != nil {
+			return err
+		}
+		if p.plan.Outputs[i], err = p.output(spec, v); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// input describes the model's input i. Dynamic axes get a symbol each: equal names
+// do not bind a request to equal sizes.
+func (p *prover) input(i int) (*value, error) {
+	spec, place := p.Inputs[i], p.plan.Inputs[i]
+	if spec.AnyRank && place.Batch != layout.Shared {
+		return nil, fmt.Errorf("input %q declares no shape; export the model with one, or set BatchOn if its rows are independent", spec.Name)
+	}
+	if spec.AnyRank || spec.Optional {
+		return &value{kind: opaque}, nil
+	}
+	v := &value{typ: spec.Type, axes: make([]axis, len(spec.Shape))}
+	slots := 0
+	for a, n := range spec.Shape {
+		switch {
+		case a == place.Batch:
+			v.axes[a] = axisOf(rows)
+		case p.plan.Padded && place.Pads(a):
+			if slots == maxSlots {
+				return nil, fmt.Errorf("input %q has more than %d padded axes", spec.Name, maxSlots)
+			}
+			v.axes[a] = axisOf(length)
+			v.axes[a].slot = slots
+			slots++
+		case n >= 0:
+			v.axes[a] = axisOf(number(n))
+		case p.sample != nil:
+			v.axes[a] = axisOf(number(p.sample.Get(spec.Name).Dim(a)))
+		default:
+			v.axes[a] = axisOf(p.symbols.fresh())
+		}
+	}
+	v.facts = known(inputCells(spec.Type, slots, i == p.mask))
+	return v, nil
+}
+
+func inputCells(typ tensor.Type, slots int, isMask bool) cells {
+	var c cells
+	for i := range classes {
+		for j := range classes {
+			switch {
+			case typ == tensor.String:
+				c[i][j] = span.Anything
+			case slots > 0 && i == padding, slots > 1 && j == padding, isMask && i == masked:
+				c[i][j] = span.Exactly(0)
+			case isMask:
+				c[i][j] = span.Exactly(1)
+			case typ == tensor.Bool:
+				c[i][j] = span.Unit
+			default:
+				c[i][j] = span.Input
+			}
+		}
+	}
+	return c
+}
+
+// output locates the rows and the padding of an output.
+func (p *prover) output(spec tensor.Spec, v *value) (layout.Axes, error) {
+	refuse := func(why string) (layout.Axes, error) {
+		return layout.Axes{}, fmt.Errorf("output %q, from %s, %s; change that node, or leave the output out of Outputs", spec.Name, describe(v.maker), why)
+	}
+	place := layout.Axes{Batch: layout.Shared}
+	switch {
+	case v.invariant():
+		return place, nil
+	case v.leaks():
+		return refuse("holds " + v.leak())
+	case v.kind == rowMaps && v.axes[0].size == rows && !spec.Optional:
+		return layout.Axes{}, nil
+	case v.kind != plain || spec.Optional || !layout.Divisible(spec.Type):
+		return refuse("is of a kind that cannot be cut into rows")
+	case slices.ContainsFunc(v.axes, func(a axis) bool { return a.clipped }):
+		return refuse("may be shorter than the padded length")
+	}
+	for i, a := range v.axes {
+		switch {
+		case a.size == rows:
+			place.Batch = i
+		case a.size == length && i < 64:
+			place.Pad |= 1 << i
+		case a.varies():
+			return refuse("has " + a.subject() + " merged with another axis")
+		}
+	}
+	return place, nil
 }
