@@ -34,4 +34,4 @@ func (p *pace) predict(positions int) time.Duration {
 }
 
 // margin is the time that a request should have left when its run starts.
-func (p *pace) margin() time.Duration { return 2*p.run + 4*p.deviation }
+func (p *pace) margin() time.Duration { return p.run + p.run/4 + 4*p.deviation }

@@ -1,0 +1,193 @@
+package executor_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/ortlane/ortlane/internal/executor"
+	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/lane"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// echoLane answers with its input, if run lets it.
+type echoLane struct {
+	executor.Lane
+	staged []int32
+	run    func(ctx context.Context, ids []int32) error
+}
+
+func (l *echoLane) Stage(shapes ...[]int) (tensor.List, error) {
+	l.staged = make([]int32, shapes[0][0])
+	return l.Outputs(), nil
+}
+func (l *echoLane) Run(ctx context.Context) error { return l.run(ctx, l.staged) }
+func (l *echoLane) Stats() lane.Stats             { return lane.Stats{} }
+func (l *echoLane) Outputs() tensor.List {
+	return tensor.List{tensor.New("x", l.staged, len(l.staged))}
+}
+
+type caller struct {
+	sched.Request
+	outcome chan error // has room for a second, wrong one
+	at      time.Time
+}
+
+func (c *caller) Finish(outputs tensor.List, err error) {
+	if err == nil && !slices.Equal(outputs[0].Bytes(), c.Inputs[0].Bytes()) {
+		err = errors.New("another's answer")
+	}
+	c.at = time.Now()
+	c.outcome <- err
+}
+
+// runBatch runs one batch, whose request i has id i and contexts[i], on a device with these
+// cores. It returns each caller's error and time of return, and the lane's fault.
+func runBatch(t *testing.T, cores sched.Cores, contexts []context.Context, run func(context.Context, []int32) error) ([]error, []time.Duration, error) {
+	t.Helper()
+	shape := &layout.Layout{Batched: true, Inputs: make([]layout.Axes, 1), Outputs: make([]layout.Axes, 1)}
+	q := sched.NewQueue(sched.Config{Layout: shape, Size: 64, Bytes: 1 << 20, MaxRows: len(contexts), Counters: &sched.Counters{}})
+	start, callers := time.Now(), make([]*caller, len(contexts))
+	for i, ctx := range contexts {
+		c := &caller{outcome: make(chan error, 2)}
+		c.Ctx, c.Owner, c.Inputs, callers[i] = ctx, c, tensor.List{tensor.New("x", []int32{int32(i)}, 1)}, c
+		c.Classify(shape)
+		if err := q.Admit(&c.Request, false); err != nil {
+			t.Fatal(err)
+		}
+		q.Push(&c.Request)
+		defer context.AfterFunc(ctx, func() { q.Cancel(&c.Request) })()
+	}
+	q.Close()
+	e := executor.New(&echoLane{run: run}, executor.Config{Layout: shape, Counters: q.Counters, Cores: cores, DirectBytes: 1 << 20})
+	fault := q.Serve(t.Context(), e, cores, sched.Limits{Rows: len(contexts), Positions: 1 << 20})
+	synctest.Wait()
+	errs, times := make([]error, len(callers)), make([]time.Duration, len(callers))
+	for i, c := range callers {
+		if len(c.outcome) != 1 {
+			t.Fatalf("request %d ended %d times", i, len(c.outcome))
+		}
+		errs[i], times[i] = <-c.outcome, c.at.Sub(start)
+	}
+	return errs, times, fault
+}
+
+func patient(count int) []context.Context {
+	return slices.Repeat([]context.Context{context.Background()}, count)
+}
+
+func cancelledAfter(t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithCancel(t.Context())
+	time.AfterFunc(d, cancel)
+	return ctx
+}
+
+func expect(t *testing.T, got []error, want ...error) {
+	t.Helper()
+	if !slices.EqualFunc(got, want, errors.Is) {
+		t.Errorf("the callers got %v, want %v", got, want)
+	}
+}
+
+var errBadRow = errors.New("a bad row")
+
+func TestEveryMixOfGuiltyRequestsFailsAlone(t *testing.T) {
+	const size = 7
+	for guilty := range 1 << size {
+		synctest.Test(t, func(t *testing.T) {
+			isGuilty := func(id int32) bool { return guilty>>id&1 != 0 }
+			errs, _, fault := runBatch(t, sched.NewCores(1), patient(size), func(_ context.Context, ids []int32) error {
+				if slices.ContainsFunc(ids, isGuilty) {
+					return errBadRow
+				}
+				return nil
+			})
+			want := make([]error, size+1)
+			for id := range int32(size) {
+				if isGuilty(id) {
+					want[id] = sched.ErrRunFailed
+				}
+			}
+			expect(t, append(errs, fault), want...)
+		})
+	}
+}
+
+func TestARunStopsOnlyWhenAllItsCallersHaveGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		want := []time.Duration{2 * time.Second, 3 * time.Second, time.Second}
+		contexts := []context.Context{cancelledAfter(t, want[0]), cancelledAfter(t, want[1]), cancelledAfter(t, want[2])}
+		errs, times, _ := runBatch(t, sched.NewCores(1), contexts, func(ctx context.Context, _ []int32) error {
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		expect(t, errs, context.Canceled, context.Canceled, context.Canceled)
+		if !slices.Equal(times, want) || time.Since(start) != 3*time.Second {
+			t.Errorf("the callers left after %v, and the run stopped after %v", times, time.Since(start))
+		}
+	})
+}
+
+func TestACallerLeavesWhileTheOtherHalfIsRetried(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		contexts := append(patient(3), cancelledAfter(t, time.Second))
+		errs, times, _ := runBatch(t, sched.NewCores(1), contexts, func(_ context.Context, ids []int32) error {
+			if len(ids) == 4 {
+				return errBadRow
+			}
+			if time.Sleep(time.Hour); slices.Contains(ids, 3) {
+				t.Error("the cancelled request was run again")
+			}
+			return nil
+		})
+		if expect(t, errs, nil, nil, nil, context.Canceled); times[3] != time.Second {
+			t.Errorf("it left after %v", times[3])
+		}
+	})
+}
+
+func TestAPanicInARetryAnswersThoseWhoRemain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		contexts := slices.Repeat([]context.Context{t.Context()}, 4)
+		errs, _, fault := runBatch(t, sched.NewCores(1), contexts, func(_ context.Context, ids []int32) error {
+			switch {
+			case len(ids) > 1:
+				return errBadRow
+			case ids[0] == 1:
+				panic("broken")
+			}
+			return nil
+		})
+		if expect(t, errs, nil, sched.ErrUnavailable, sched.ErrUnavailable, sched.ErrUnavailable); fault == nil {
+			t.Error("the lane was not reported broken")
+		}
+	})
+}
+
+func TestOutOfMemoryIsRetriedWithoutNeighbours(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cores, neighbourEnds := sched.NewCores(2), time.Now().Add(time.Hour)
+		cores.TryAcquire()
+		time.AfterFunc(time.Hour, cores.Release)
+		contexts := append([]context.Context{cancelledAfter(t, time.Second)}, patient(2)...)
+		errs, times, _ := runBatch(t, cores, contexts, func(_ context.Context, ids []int32) error {
+			if time.Now().Before(neighbourEnds) || slices.Contains(ids, 2) {
+				return lane.ErrOutOfMemory
+			}
+			return nil
+		})
+		if expect(t, errs, context.Canceled, nil, sched.ErrTooLarge); times[0] != time.Second {
+			t.Errorf("the cancelled caller left after %v", times[0])
+		}
+	})
+}

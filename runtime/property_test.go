@@ -1,0 +1,332 @@
+package runtime_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/device"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+var (
+	scenarioCount = flag.Uint64("scenarios", 30, "how many scenarios TestPromisesHoldInRandomScenarios plays")
+	firstScenario = flag.Uint64("first-scenario", 0, "the seed of its first scenario")
+)
+
+// A seed fixes a scenario's settings, requests and events, though not how they interleave.
+func TestPromisesHoldInRandomScenarios(t *testing.T) {
+	var paths []string
+	var plains []*orttest.PlainSession
+	for _, offset := range []float32{0, 1000} {
+		path := tokenModel(offset).Write(t)
+		paths, plains = append(paths, path), append(plains, orttest.Plain(t, path))
+	}
+	var total runtime.Stats
+	for seed := *firstScenario; seed < *firstScenario+*scenarioCount && !t.Failed(); seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			s := (&scenario{t: t, seed: seed, paths: paths, plains: plains}).play()
+			total.Succeeded += s.Succeeded
+			total.Failed += s.Failed
+			total.Cancelled += s.Cancelled
+			total.Padding += s.Padding
+			total.Restarts += s.Restarts
+			total.Reloads += s.Reloads
+		})
+	}
+	summary := fmt.Sprintf("%d answers, %d failures, %d cancellations, %d padded positions, %d restarts, %d reloads",
+		total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads)
+	if t.Log(summary); *scenarioCount >= 30 && min(total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads) == 0 {
+		t.Error("the scenarios miss something that they are meant to mix in")
+	}
+}
+
+type scenario struct {
+	t      *testing.T
+	seed   uint64
+	paths  []string
+	plains []*orttest.PlainSession // one for each of paths
+
+	cfg    runtime.ModelConfig
+	rt     *runtime.Runtime
+	model  *runtime.Model
+	events chan struct{} // a caller sends one before each step
+
+	panicked, closing, reloaded atomic.Bool
+	// Each call into the queue is made, and ends seen or unseen, except those that a cancelled stream never takes.
+	made, perhaps, answered atomic.Int64
+}
+
+func oneOf[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
+
+func (s *scenario) rng(stream int) *rand.Rand { return rand.New(rand.NewPCG(s.seed, uint64(stream))) }
+
+func (s *scenario) load(rng *rand.Rand) {
+	s.cfg = runtime.ModelConfig{
+		Lanes: oneOf(rng, 0, 1, 3), Threads: oneOf(rng, 0, 0, 0, 2),
+		Batching: oneOf(rng, runtime.BatchAuto, runtime.BatchOn, runtime.BatchOn, runtime.BatchOff),
+		MaxBatch: oneOf(rng, 0, 1, 3, 16), MaxDelay: oneOf(rng, 0, 0, 200*time.Microsecond),
+		PadAxis: oneOf(rng, "", "length"), MaxTokens: oneOf(rng, 0, 12), MaxRunTime: oneOf(rng, 0, time.Hour),
+		QueueSize: oneOf(rng, 0, 1, 8), QueueBytes: oneOf(rng, 0, 0, 2000), RejectWhenFull: rng.IntN(4) == 0,
+	}
+	var runs atomic.Uint64
+	faultEvery := oneOf[uint64](rng, 1<<62, 23, 61)
+	s.rt = open(s.t, device.Config{Cores: oneOf(rng, 0, 1, 4)})
+	s.model = loadOn(s.t, s.rt, s.paths[0], beforeEachRun(s.cfg, func() error {
+		switch run := runs.Add(1); {
+		case run%faultEvery == 0:
+			s.panicked.Store(true)
+			panic("injected")
+		case run%17 == 0:
+			time.Sleep(100 * time.Microsecond) // Lets a queue build up.
+		}
+		return nil
+	}))
+}
+
+func (s *scenario) play() runtime.Stats {
+	const steps = 20
+	rng := s.rng(0)
+	s.load(rng)
+	callers := oneOf(rng, 1, 4, 12)
+	s.events = make(chan struct{}, callers*steps)
+	var playing sync.WaitGroup
+	for caller := range callers {
+		playing.Go(func() {
+			rng := s.rng(1 + caller)
+			for range steps {
+				s.events <- struct{}{}
+				s.step(rng)
+			}
+		})
+	}
+	for step := range callers * steps {
+		if <-s.events; rng.IntN(callers*steps) < 3 {
+			event := rng.IntN(4) * (2 * step / (callers * steps)) // Closes come in the second half.
+			path := oneOf(rng, s.paths...)
+			playing.Go(func() { s.disturb(event, path) })
+		}
+	}
+	playing.Wait()
+	expectError(s.t, s.rt.Close(), nil)
+	stats := s.model.Stats()
+	ended := stats.Requests + stats.Rejected
+	if made := s.made.Load(); ended < made || ended > made+s.perhaps.Load() || stats.Succeeded < s.answered.Load() || stats.Queued+stats.QueuedBytes != 0 {
+		s.t.Errorf("%d requests were made, perhaps %d more, and %d answered; stats: %+v", made, s.perhaps.Load(), s.answered.Load(), stats)
+	}
+	if s.t.Failed() {
+		s.t.Logf("settings: %+v", s.cfg)
+	}
+	return stats
+}
+
+func (s *scenario) disturb(event int, path string) {
+	if event == 0 {
+		s.reloaded.Store(true)
+		if err := s.model.Reload(s.t.Context(), path); err != nil && (!errors.Is(err, runtime.ErrClosed) || !s.closing.Load()) {
+			s.t.Error(err)
+		}
+		return
+	}
+	s.closing.Store(true)
+	expired, cancel := context.WithTimeout(s.t.Context(), 0)
+	defer cancel()
+	closes := []func() error{s.model.Close, s.rt.Close, func() error { return s.rt.Shutdown(expired) }}
+	if err := closes[event-1](); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		s.t.Error(err)
+	}
+}
+
+// trial is a request, and a copy of its inputs that the runtime never sees.
+type trial struct {
+	inputs, original tensor.List
+	poisoned         bool
+}
+
+func newTrial(rng *rand.Rand) trial {
+	rows, length := oneOf(rng, 1, 1, 1, 1, 2, 5, 70), 1+rng.IntN(6)
+	switch rng.IntN(60) {
+	case 0:
+		rows = 0
+	case 1:
+		rows, length = 1, oneOf(rng, 6000, 12000) // large enough to run uncopied
+	}
+	ids := make([]int64, rows*length)
+	for i := range ids {
+		ids[i] = rng.Int64N(tokenCount)
+	}
+	r := trial{poisoned: rows > 0 && rng.IntN(15) == 0}
+	if r.poisoned {
+		ids[rng.IntN(len(ids))] = poisonToken
+	}
+	r.inputs = tensor.List{tensor.New("ids", ids, rows, length), testmodel.Random(rng.Uint64(), "x", rows, length, tokenWidth)}
+	r.original = r.inputs.Clone()
+	return r
+}
+
+// scribble checks that tensors are the caller's again: the race detector sees a lane that still uses them.
+func scribble(tensors tensor.List) {
+	for _, t := range tensors {
+		data := t.Bytes()
+		for i := range data {
+			data[i] = 0x7f
+		}
+	}
+}
+
+func (s *scenario) step(rng *rand.Rand) {
+	ctx := runtime.WithPriority(context.Background(), runtime.Priority(rng.IntN(3)-1))
+	var cancel context.CancelFunc = func() {}
+	switch soon := time.Duration(rng.IntN(1000)) * time.Microsecond; rng.IntN(6) {
+	case 0:
+		ctx, cancel = context.WithTimeout(ctx, soon)
+	case 1:
+		ctx, cancel = context.WithCancel(ctx)
+		defer time.AfterFunc(soon/4, cancel).Stop()
+	case 2:
+		ctx, cancel = context.WithCancel(ctx)
+	}
+	defer cancel()
+	oneOf(rng, s.infer, s.inferInto, s.submit, s.stream, s.lease)(ctx, rng)
+}
+
+func (s *scenario) infer(ctx context.Context, rng *rand.Rand) {
+	r := newTrial(rng)
+	s.made.Add(1)
+	got, err := s.model.Infer(ctx, r.inputs...)
+	s.settle(ctx, r, got, err)
+}
+
+func (s *scenario) inferInto(ctx context.Context, rng *rand.Rand) {
+	r := newTrial(rng)
+	s.made.Add(1)
+	got := tensor.List{tensor.Zeros("y", tensor.Float32, r.inputs[1].Shape()...)}
+	s.settle(ctx, r, got, s.model.InferInto(ctx, got, r.inputs...))
+	scribble(got)
+}
+
+func (s *scenario) submit(ctx context.Context, rng *rand.Rand) {
+	for range 1 + rng.IntN(6) {
+		r, manner := newTrial(rng), rng.IntN(4)
+		s.made.Add(1)
+		future, err := s.model.Submit(ctx, r.inputs...)
+		if err != nil {
+			s.settle(ctx, r, nil, err)
+			continue
+		}
+		scribble(r.inputs)
+		r.inputs = r.original.Clone()
+		defer func() {
+			switch manner {
+			case 0:
+				return // abandoned
+			case 1:
+				<-future.Done()
+			}
+			got, err := future.Await([]context.Context{ctx, s.t.Context()}[manner%2])
+			s.settle(ctx, r, got, err)
+		}()
+	}
+}
+
+func (s *scenario) stream(ctx context.Context, rng *rand.Rand) {
+	trials := make([]trial, rng.IntN(16))
+	in := taggedRequests(len(trials), func(n int) tensor.List {
+		if rng.IntN(8) > 0 {
+			trials[n] = newTrial(rng)
+		}
+		return trials[n].inputs
+	})
+	cfg := runtime.StreamConfig{Unordered: rng.IntN(2) == 0, Window: oneOf(rng, 0, 1, 4)}
+	var seen []int
+	for result := range runtime.Stream(ctx, oneOf[runtime.Inferer](rng, s.model, s.model, infererFunc(s.model.Infer)), in, cfg) {
+		if slices.Contains(seen, result.Tag) || !cfg.Unordered && result.Tag != len(seen) || errors.Is(result.Err, context.Canceled) {
+			s.t.Errorf("result %d, with error %v, came after %v", result.Tag, result.Err, seen)
+		}
+		if seen = append(seen, result.Tag); trials[result.Tag].inputs != nil {
+			s.made.Add(1)
+			s.settle(ctx, trials[result.Tag], result.Outputs, result.Err)
+		} else if result.Err != nil || result.Outputs != nil {
+			s.t.Errorf("a marker came back as %+v", result)
+		}
+	}
+	if len(seen) < len(trials) && ctx.Err() == nil {
+		s.t.Errorf("%d results for %d requests", len(seen), len(trials))
+	}
+	s.perhaps.Add(int64(len(trials) - len(seen)))
+	for _, r := range trials {
+		scribble(r.inputs)
+	}
+}
+
+func (s *scenario) lease(ctx context.Context, rng *rand.Rand) {
+	r := newTrial(rng)
+	if r.inputs[0].Len() == 0 {
+		return
+	}
+	lease, err := s.model.Lease(ctx, map[string][]int{"ids": r.inputs[0].Shape(), "x": r.inputs[1].Shape()})
+	if err != nil {
+		s.judge(ctx, r, nil, err)
+		return
+	}
+	defer lease.Release()
+	for _, input := range r.inputs {
+		layout.Copy(lease.Inputs().Get(input.Name()), input)
+	}
+	for range 3 { // The third run is on a lasting binding.
+		err := lease.Run(ctx)
+		if got := lease.Outputs(); len(got) > 0 || err != nil || !s.closing.Load() {
+			s.judge(ctx, r, got, err)
+		}
+	}
+}
+
+// settle judges the end of a request that went to the queue, and takes its inputs back.
+func (s *scenario) settle(ctx context.Context, r trial, got tensor.List, err error) {
+	if s.judge(ctx, r, got, err); err == nil {
+		s.answered.Add(1)
+	}
+	if err := orttest.Compare(r.inputs, r.original, 0, 0); err != nil {
+		s.t.Errorf("the inputs were modified: %v", err)
+	}
+	scribble(r.inputs)
+}
+
+// judge accepts plain ORT's answer on one version, or an error whose cause has occurred.
+func (s *scenario) judge(ctx context.Context, r trial, got tensor.List, err error) {
+	if err == nil {
+		if err = agreesWithPlain(s.plains[0], got, r.original...); err != nil && s.reloaded.Load() {
+			err = agreesWithPlain(s.plains[1], got, r.original...)
+		}
+		if err != nil {
+			s.t.Errorf("wrong answer to %v: %v", r.original, err)
+		}
+		return
+	}
+	_, hasDeadline := ctx.Deadline()
+	for kind, excused := range map[error]bool{
+		context.Canceled:         errors.Is(ctx.Err(), context.Canceled),
+		context.DeadlineExceeded: hasDeadline,
+		runtime.ErrRunFailed:     r.poisoned,
+		runtime.ErrTooLarge:      s.cfg.QueueBytes > 0 && len(r.original[0].Bytes())+len(r.original[1].Bytes()) > s.cfg.QueueBytes,
+		runtime.ErrQueueFull:     s.cfg.RejectWhenFull,
+		runtime.ErrUnavailable:   s.panicked.Load(),
+		runtime.ErrClosed:        s.closing.Load(),
+	} {
+		if excused && errors.Is(err, kind) {
+			return
+		}
+	}
+	s.t.Errorf("%v failed without cause: %v", r.original, err)
+}

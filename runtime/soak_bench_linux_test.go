@@ -1,0 +1,114 @@
+package runtime_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// BenchmarkSoakOverload alternates a second at capacity with a second at three times that.
+// Its model is heavy enough that making requests, on the same cores, costs little beside running them.
+func BenchmarkSoakOverload(b *testing.B) {
+	const width, phase, deadline = 2048, time.Second, 100 * time.Millisecond
+	m := loadOn(b, open(b), testmodel.MLP(3, 64, width, width, width, 1).Write(b), runtime.ModelConfig{})
+	x := testmodel.Random(0, "x", 1, 64)
+	measureCapacity(b, m, x, phase)
+	var capacity, goodput, offered, rounds float64
+	for b.Loop() {
+		rate := measureCapacity(b, m, x, phase)
+		sent, inTime := offerLoad(b, m, x, 3*rate, phase, deadline)
+		capacity, offered, goodput, rounds = capacity+rate, offered+sent, goodput+inTime, rounds+1
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(capacity/rounds, "capacity/s")
+	b.ReportMetric(offered/capacity, "offered/capacity")
+	b.ReportMetric(100*goodput/capacity, "%in-time/capacity")
+	if goodput < 0.9*capacity {
+		b.Errorf("in-time answers were %.1f%% of capacity, want 90%%", 100*goodput/capacity)
+	}
+}
+
+// measureCapacity returns the answers per second to enough patient callers to fill every lane twice.
+func measureCapacity(b *testing.B, m *runtime.Model, x tensor.Tensor, phase time.Duration) float64 {
+	before, start := m.Stats(), time.Now()
+	var callers sync.WaitGroup
+	for range 2 * before.Lanes * before.MaxBatch {
+		callers.Go(func() {
+			for time.Since(start) < phase {
+				if _, err := m.Infer(context.Background(), x); err != nil {
+					b.Error(err)
+					return
+				}
+			}
+		})
+	}
+	callers.Wait()
+	return float64(m.Stats().Succeeded-before.Succeeded) / time.Since(start).Seconds()
+}
+
+// offerLoad starts callers on a schedule, whatever becomes of them. It returns, per second,
+// those started and those that held their answer within deadline of when they were due.
+func offerLoad(b *testing.B, m *runtime.Model, x tensor.Tensor, rate float64, phase, deadline time.Duration) (sent, inTime float64) {
+	var callers sync.WaitGroup
+	var answered atomic.Int64
+	start, count := time.Now(), int(rate*phase.Seconds())
+	for n := range count {
+		due := start.Add(time.Duration(float64(n) / rate * float64(time.Second)))
+		time.Sleep(time.Until(due))
+		callers.Go(func() {
+			ctx, cancel := context.WithDeadline(context.Background(), due.Add(deadline))
+			defer cancel()
+			if _, err := m.Infer(ctx, x); err == nil && time.Since(due) <= deadline {
+				answered.Add(1)
+			} else if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+				b.Error(err)
+			}
+		})
+	}
+	sent = float64(count) / time.Since(start).Seconds()
+	callers.Wait()
+	return sent, float64(answered.Load()) / time.Since(start).Seconds()
+}
+
+// BenchmarkSoakCPU measures the whole process's CPU time, over a second for each iteration.
+func BenchmarkSoakCPU(b *testing.B) {
+	for _, c := range []struct {
+		name     string
+		requests int
+		allowed  float64
+	}{{"idle", 0, 1}, {"10-per-second", 1, 5}} {
+		b.Run(c.name, func(b *testing.B) {
+			m := loadOn(b, open(b), testmodel.Tiny().Write(b), runtime.ModelConfig{})
+			x := testmodel.Random(0, "x", 1, 64)
+			measureCapacity(b, m, x, 100*time.Millisecond)
+			start, usedBefore := time.Now(), cpuTimeUsed(b)
+			for b.Loop() {
+				for range 10 {
+					for range c.requests {
+						expectError(b, onlyError(m.Infer(b.Context(), x)), nil)
+					}
+					time.Sleep(time.Second / 10)
+				}
+			}
+			percent := 100 * (cpuTimeUsed(b) - usedBefore).Seconds() / time.Since(start).Seconds()
+			b.ReportMetric(0, "ns/op")
+			if b.ReportMetric(percent, "%core"); percent >= c.allowed {
+				b.Errorf("%.2f%% of a core, want under %v%%", percent, c.allowed)
+			}
+		})
+	}
+}
+
+func cpuTimeUsed(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	expectError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage), nil)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
