@@ -73,27 +73,38 @@ func untilEither(ctx, other context.Context) (context.Context, func()) {
 	return ctx, func() { unwatch(); cancel() }
 }
 
+const incompatibleCure = "load it as a new model instead"
+
+// checkOutputsRemain refuses a new version that lacks one of v's outputs.
+func (v *version) checkOutputsRemain(next []tensor.Spec) error {
+	for _, was := range v.outputs.specs {
+		if !slices.ContainsFunc(next, func(is tensor.Spec) bool { return is.Name == was.Name }) {
+			return fmt.Errorf("the new version lacks output %v; %s", was, incompatibleCure)
+		}
+	}
+	return nil
+}
+
 // checkReplaces refuses a version that would break a caller of old.
 func (v *version) checkReplaces(old *version) error {
-	const cure = "load it as a new model instead"
 	for i, was := range old.inputs.specs {
 		at := v.inputs.index(was.Name)
 		if at < 0 {
-			return fmt.Errorf("the new version lacks input %v; %s", was, cure)
+			return fmt.Errorf("the new version lacks input %v; %s", was, incompatibleCure)
 		}
 		is := v.inputs.specs[at]
 		if was.Optional && !is.Optional || !covers(v.inputs.accepted(at), old.inputs.accepted(i)) {
-			return fmt.Errorf("input %v has become %v; %s", was, is, cure)
+			return fmt.Errorf("input %v has become %v; %s", was, is, incompatibleCure)
 		}
 	}
 	for _, is := range v.inputs.specs {
 		if !is.Optional && old.inputs.index(is.Name) < 0 {
-			return fmt.Errorf("the new version needs a further input, %v; %s", is, cure)
+			return fmt.Errorf("the new version needs a further input, %v; %s", is, incompatibleCure)
 		}
 	}
 	for i, was := range old.outputs.specs {
 		if is := v.outputs.specs[i]; is.Optional && !was.Optional || !covers(is, was) && !covers(was, is) {
-			return fmt.Errorf("output %v has become %v; %s", was, is, cure)
+			return fmt.Errorf("output %v has become %v; %s", was, is, incompatibleCure)
 		}
 	}
 	return nil

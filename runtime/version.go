@@ -58,6 +58,11 @@ func (m *Model) loadVersion(ctx context.Context, source session.Source, old *ver
 	if err := v.place(ctx, m, file, wanted); err != nil {
 		return nil, err
 	}
+	if old != nil {
+		if err := old.checkOutputsRemain(v.placements[0].Session().Outputs()); err != nil {
+			return nil, err
+		}
+	}
 	if err := v.readSignature(wanted); err != nil {
 		return nil, err
 	}
@@ -144,7 +149,7 @@ func (v *version) serve(m *Model) {
 		v.lanes += p.Lanes()
 		p.Serve(supervisor.Service{
 			Model: cfg.Name, Queue: v.queue, MaxTokens: cfg.MaxTokens, WeightBytes: v.weightBytes,
-			RowsChosen: cfg.MaxBatch > 0 || v.layout.FixedRows > 0, Wrap: cfg.wrapLane, Ended: ended,
+			RowsChosen: cfg.MaxBatch > 0 || v.layout.FixedRows > 0, Wrap: cfg.wrapLane, Trace: m.traceBatches, Ended: ended,
 		})
 	}
 }
@@ -179,6 +184,11 @@ func (v *version) emptyOutputs(inputs tensor.List, length int) tensor.List {
 			continue
 		}
 		axes := v.layout.Outputs[i]
+		if axes.Batch == layout.Shared {
+			// Only a run could tell its value, and zeros would pass for that.
+			outputs[i] = tensor.Zeros(spec.Name, spec.Type, 0)
+			continue
+		}
 		shape := make([]int, max(len(spec.Shape), axes.Batch+1))
 		if v.sampleShapes != nil {
 			shape = slices.Clone(v.sampleShapes[i])
