@@ -23,6 +23,7 @@ type call struct {
 	done     chan struct{}
 
 	copies []byte // holds a submitted request's inputs
+	span   Span   // nil unless the request is traced and under way
 }
 
 // listener hears how a call ended. It must not block.
@@ -73,6 +74,9 @@ func (c *call) start(ctx context.Context, inputs []tensor.Tensor, into tensor.Li
 		return errNilContext
 	}
 	c.Ctx, c.Priority = ctx, priorityOf(ctx)
+	if m.tracer != nil {
+		c.startSpan(ctx, how)
+	}
 	for {
 		c.version = m.current.Load()
 		err := c.enter(inputs, into, how)
@@ -91,6 +95,7 @@ func (c *call) start(ctx context.Context, inputs []tensor.Tensor, into tensor.Li
 			err = m.refusal(c.version)
 		}
 		m.counters.Rejected.Add(1)
+		c.endSpan(err)
 		return err
 	}
 }

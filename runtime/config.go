@@ -26,6 +26,8 @@ type Config struct {
 	Devices []device.Config
 	// Logger receives the runtime's messages and those of its ORT sessions. Nil means [slog.Default].
 	Logger *slog.Logger
+	// Tracer, if not nil, follows every request to the runtime's models.
+	Tracer Tracer
 }
 
 // Batching says whether requests may share a run.

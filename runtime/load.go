@@ -55,6 +55,7 @@ func (rt *Runtime) load(ctx context.Context, source session.Source, cfg ModelCon
 	defer stop()
 	v, err := m.loadVersion(ctx, source, nil)
 	if err == nil {
+		m.service.start()
 		if m.current.Store(v); rt.adopt(m) {
 			return m, nil
 		}
@@ -95,7 +96,7 @@ func (rt *Runtime) newModel(source session.Source, cfg ModelConfig) (*Model, err
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{runtime: rt, config: cfg.clone(), devices: devices, reloading: semaphore.NewWeighted(1), leases: map[*Lease]struct{}{}}
+	m := &Model{runtime: rt, tracer: rt.tracer, config: cfg.clone(), devices: devices, reloading: semaphore.NewWeighted(1), leases: map[*Lease]struct{}{}}
 	file := filepath.Base(cmp.Or(source.Path, "model"))
 	m.config.Name = cmp.Or(cfg.Name, strings.TrimSuffix(file, filepath.Ext(file)))
 	m.logger = rt.logger.With("model", m.config.Name)

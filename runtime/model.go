@@ -22,6 +22,7 @@ type Model struct {
 	config  ModelConfig
 	devices []*supervisor.Supervisor
 	logger  *slog.Logger
+	tracer  Tracer
 	current atomic.Pointer[version]
 	calls   sync.Pool // of *call
 
@@ -38,6 +39,7 @@ type Model struct {
 	_        [64]byte // Callers read the fields above; lanes write the counters.
 	counters sched.Counters
 	reloads  atomic.Int64
+	service  serviceClock
 }
 
 var errNotLoaded = fmt.Errorf("%w: this Model did not come from a successful Load", ErrClosed)
@@ -116,6 +118,7 @@ func (m *Model) drain() {
 		l.revoke()
 	}
 	m.current.Load().retire()
+	m.service.stop()
 	m.giveUp()
 	m.runtime.forget(m)
 }

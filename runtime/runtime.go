@@ -24,6 +24,7 @@ import (
 // so runtimes that are open together share those.
 type Runtime struct {
 	logger  *slog.Logger
+	tracer  Tracer
 	devices []*supervisor.Supervisor
 
 	life       context.Context // ends when the runtime stops taking work
@@ -53,7 +54,7 @@ func Open(ctx context.Context, cfg Config) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	rt := &Runtime{logger: cmp.Or(cfg.Logger, slog.Default()), devices: make([]*supervisor.Supervisor, len(devices))}
+	rt := &Runtime{logger: cmp.Or(cfg.Logger, slog.Default()), tracer: cfg.Tracer, devices: make([]*supervisor.Supervisor, len(devices))}
 	library, err := loadLibrary(ctx, cfg, rt.logger)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,11 @@
 package runtime
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/ortlane/ortlane/internal/sched"
+)
 
 // Stats is a snapshot of a model's work. The counts run on across reloads. Runs of a
 // [Lease] are not counted.
@@ -15,6 +20,9 @@ type Stats struct {
 	// Runs counts the runs that succeeded, and Rows the callers' rows in them. A request
 	// to an unbatched model is one row.
 	Rows, Runs int64
+	// BatchSizes counts the Runs by their rows. Element 0 is for 1 row, and element i for
+	// more than 2^(i-1) and at most 2^i. The last is for all above 1,024.
+	BatchSizes [12]int64
 	// FailedRuns counts the others, each retry included.
 	FailedRuns int64
 	// Positions sums rows × length along the pad axis over the Runs. Padding is how
@@ -22,7 +30,15 @@ type Stats struct {
 	Positions, Padding int64
 	// ComputeTime sums the time of all runs.
 	ComputeTime time.Duration
+	// BusyTime sums the time that lanes spent on batches: ComputeTime, and the copies around
+	// it. LaneTime is the time that they had: Lanes × the time from Load until now, or Close.
+	BusyTime, LaneTime time.Duration
 
+	// QueueTime sums the waits of QueueSamples requests, a random 1 in 16 of those that
+	// reached a lane. A wait lasts from the call until a lane takes the request, and
+	// includes any wait for room in the queue. See [Stats.MeanQueueTime].
+	QueueTime    time.Duration
+	QueueSamples int64
 	// Queued is the number of requests that wait now, and QueuedBytes the size of their inputs.
 	Queued, QueuedBytes int
 
@@ -42,6 +58,10 @@ type Stats struct {
 	Reloads int64
 	// WeightBytes is the size of the model's weights.
 	WeightBytes int64
+	// ArenaBytes is the memory that the arenas of the model's devices hold, and ArenaBytesInUse
+	// the part handed out. Models on one device share its arena, so do not add these up
+	// across models. Both are 0 once the runtime is closed. See [Runtime.ArenaStats].
+	ArenaBytes, ArenaBytesInUse int64
 }
 
 // MeanBatch returns the rows per run, or 0 before the first.
@@ -49,6 +69,14 @@ func (s Stats) MeanBatch() float64 { return ratio(s.Rows, s.Runs) }
 
 // PaddingShare returns the part of the work, from 0 to 1, that was spent on padding.
 func (s Stats) PaddingShare() float64 { return ratio(s.Padding, s.Positions) }
+
+// MeanQueueTime estimates how long a request waits for a lane. It is 0 before the first sample.
+func (s Stats) MeanQueueTime() time.Duration {
+	return time.Duration(ratio(int64(s.QueueTime), s.QueueSamples))
+}
+
+// LaneUse returns the part of their time, from 0 to 1, that the lanes have been busy since Load.
+func (s Stats) LaneUse() float64 { return min(1, ratio(int64(s.BusyTime), int64(s.LaneTime))) }
 
 func ratio(part, whole int64) float64 {
 	if whole == 0 {
@@ -74,5 +102,40 @@ func (m *Model) Stats() Stats {
 	}
 	s.Requests = s.Succeeded + s.Failed + s.Cancelled
 	s.Queued, s.QueuedBytes = v.queue.Depth()
+	s.QueueTime, s.QueueSamples = time.Duration(c.WaitNanos.Load()), c.Waits.Load()
+	s.BusyTime, s.LaneTime = time.Duration(c.BusyNanos.Load()), time.Duration(v.lanes)*m.service.elapsed()
+	for i := range c.RunsBySize {
+		s.BatchSizes[i] = c.RunsBySize[i].Load()
+	}
+	for _, device := range m.devices {
+		if arena, err := device.ArenaStats(); err == nil {
+			s.ArenaBytes += arena.TotalAllocated
+			s.ArenaBytesInUse += arena.InUse
+		}
+	}
 	return s
+}
+
+// Models returns the models that are loaded and not yet closed, in the order of loading.
+func (rt *Runtime) Models() []*Model {
+	if !rt.opened() {
+		return nil
+	}
+	return rt.loadedModels()
+}
+
+// serviceClock measures how long a model has served.
+type serviceClock struct {
+	started time.Duration
+	total   atomic.Int64 // 0 until it is stopped
+}
+
+func (c *serviceClock) start() { c.started = sched.Now() }
+func (c *serviceClock) stop()  { c.total.Store(int64(max(c.elapsed(), 1))) }
+
+func (c *serviceClock) elapsed() time.Duration {
+	if total := c.total.Load(); total != 0 {
+		return time.Duration(total)
+	}
+	return sched.Now() - c.started
 }

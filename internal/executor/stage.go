@@ -98,6 +98,7 @@ func (e *Executor) countRun(start time.Duration, size extent, err error) {
 	}
 	e.succeeded = true
 	c.Runs.Add(1)
+	c.RunsBySize[sched.SizeClass(size.used)].Add(1)
 	c.Rows.Add(int64(size.used))
 	positions := size.rows * max(size.length, 1)
 	c.Positions.Add(int64(positions))

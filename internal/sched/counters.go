@@ -17,6 +17,10 @@ type Counters struct {
 	ComputeNanos       atomic.Int64
 	Bindings           atomic.Int64
 	Restarts           atomic.Int64
+
+	RunsBySize       [SizeClasses]atomic.Int64 // the Runs, by [SizeClass]
+	BusyNanos        atomic.Int64              // lanes' time on batches, copies included
+	Waits, WaitNanos atomic.Int64              // of the requests that were timed
 }
 
 // Ended counts one accepted request by its outcome.

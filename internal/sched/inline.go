@@ -26,6 +26,7 @@ func (q *Queue) RunInline(r *Request) bool {
 		return false
 	}
 	defer q.giveBack(s)
+	r.sampleWait()
 	r.begin(held)
 	s.batch = s.batch[:0]
 	var now time.Time

@@ -69,6 +69,7 @@ func (q *Queue) CheckSize(r *Request) error {
 // Admit reserves room for a request that passed CheckSize. If it returns nil, Push
 // must follow. It returns ErrClosed after Close or Fail, and ErrQueueFull, both unwrapped.
 func (q *Queue) Admit(r *Request, wait bool) error {
+	r.sampleWait()
 	r.charge = oneRequest | charge(r.Bytes)
 	if r.crowded = !q.room.tryInTurn(r.charge); !r.crowded {
 		return nil

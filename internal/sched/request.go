@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -51,12 +53,15 @@ type Request struct {
 	Whole  bool // it cannot be joined, cut or padded, and runs as it came
 	key    []byte
 
-	part        bool   // it is some rows of a split request, which is counted in its place
-	split       *split // if it was split
-	charge      charge // what leaving the queue gives back
-	crowded     bool   // it did not find room at once
-	cancellable bool
-	state       atomic.Uint32
+	part         bool          // it is some rows of a split request, which is counted in its place
+	split        *split        // if it was split
+	charge       charge        // what leaving the queue gives back
+	crowded      bool          // it did not find room at once
+	waitingSince time.Duration // on the clock of Now; 0 unless its wait is timed
+	cancellable  bool
+	state        atomic.Uint32
+
+	lostOn *semaphore.Weighted // the cores of a device that was lost under it
 
 	// Guarded by the queue's lock.
 	group      *group
@@ -115,7 +120,7 @@ func (r *Request) Forget() {
 }
 
 func (r *Request) begin(state uint32) {
-	r.split = nil
+	r.split, r.lostOn = nil, nil
 	if r.cancellable = r.Ctx.Done() != nil; r.cancellable {
 		r.state.Store(state)
 	}

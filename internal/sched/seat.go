@@ -67,8 +67,11 @@ func (s *Seat) run() {
 		positions += r.Positions()
 	}
 	start := Now()
+	s.queue.Counters.countWaits(s.batch, start)
 	s.fault = s.runner.Run(s.batch)
-	s.pace.record(positions, Now()-start)
+	took := Now() - start
+	s.queue.Counters.BusyNanos.Add(int64(took))
+	s.pace.record(positions, took)
 	clear(s.batch)
 }
 

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -20,6 +21,8 @@ type Service struct {
 	RowsChosen  bool // the user set the queue's MaxRows
 	WeightBytes int64
 	Wrap        func(executor.Lane) executor.Lane // if not nil, stands between each executor and its lane
+	// Trace, if not nil, may put a runner of its own before each executor.
+	Trace func(device string, executor sched.Runner) sched.Runner
 	// Ended is called, on the supervisor's goroutine, when the placement's last lane has
 	// ended for good: with the fault that ended it, or nil.
 	Ended func(fault error)
@@ -54,6 +57,9 @@ func (p *Placement) Serve(service Service) {
 }
 
 func (p *Placement) limits() sched.Limits {
+	if p.supervisor.OnGPU() {
+		return sched.Limits{Rows: p.service.Queue.MaxRows, Positions: cmp.Or(p.service.MaxTokens, gpuTokens)}
+	}
 	limits := sched.Limits{Rows: p.service.Queue.MaxRows, Positions: p.service.MaxTokens, Lendable: true}
 	if limits.Positions == 0 {
 		limits.Positions = int(heavyTokens * max(1, heavyWeightBytes/max(p.service.WeightBytes, 64<<10)))
@@ -66,7 +72,7 @@ func (p *Placement) limits() sched.Limits {
 
 func (p *Placement) startLane(slot *slot) {
 	s, queue := p.supervisor, p.service.Queue
-	l, err := p.newLane()
+	l, err := p.takeLane()
 	if err != nil {
 		p.laneEnded(slot, err)
 		return
@@ -75,15 +81,23 @@ func (p *Placement) startLane(slot *slot) {
 	if p.service.Wrap != nil {
 		steps = p.service.Wrap(l)
 	}
-	runner := executor.New(steps, executor.Config{
+	cfg := executor.Config{
 		Layout: queue.Layout, Counters: queue.Counters, Cores: p.cores, DirectBytes: directBytes,
 		Reclaim: func() { _ = s.ShrinkArena() }, // If it fails, so does the retry, with a better message.
-	})
+	}
+	if s.OnGPU() {
+		p.tuneForGPU(&cfg)
+	}
+	runner := executor.New(steps, cfg)
 	limits, labels := p.limits(), pprof.Labels("model", p.service.Model, "device", s.Name())
+	var traced sched.Runner = runner
+	if p.service.Trace != nil {
+		traced = p.service.Trace(s.Name(), runner)
+	}
 	p.lanesUp.Add(1)
 	s.children.Go(func() {
 		pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), labels))
-		fault := queue.Serve(p.serving, runner, p.cores, limits)
+		fault := queue.Serve(p.serving, traced, p.cores, limits)
 		s.tell(func() {
 			p.lanesUp.Add(-1)
 			p.closeLane(l)
