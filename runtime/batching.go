@@ -1,7 +1,11 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ortlane/ortlane/internal/batchcheck"
 	"github.com/ortlane/ortlane/internal/session"
@@ -14,13 +18,18 @@ var checkModes = map[Batching]batchcheck.Mode{BatchAuto: batchcheck.Auto, BatchO
 // decideBatching runs the batching check on the first device, and warms the others.
 func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Model) error {
 	cfg := &m.config
+	var deviceFault error // The check takes any failed run for a bad guess.
 	verdict, err := batchcheck.Check(ctx, batchcheck.Question{
 		File: file.File(), Constant: file.Constant, Inputs: v.inputs.specs, Outputs: v.outputs.specs,
 		Mode: checkModes[cfg.Batching], BatchAxes: cfg.BatchAxes, PadAxis: cfg.PadAxis, Example: cfg.Example,
 	}, func(ctx context.Context, inputs tensor.List) (tensor.List, error) {
-		return v.runOnce(ctx, v.placements[0], inputs)
+		outputs, err := v.runOnce(ctx, v.placements[0], inputs)
+		if supervisor.IsDeviceFault(err) {
+			deviceFault = fmt.Errorf("device %s: %w", v.placements[0].Device(), err)
+		}
+		return outputs, err
 	})
-	if err != nil {
+	if err = cmp.Or(deviceFault, err); err != nil {
 		return err
 	}
 	v.layout, v.reason = verdict.Layout, verdict.Reason
@@ -31,17 +40,40 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 		m.logger.Debug("batching is limited", "batched", v.layout.Batched, "reason", v.reason)
 	}
 	// A guess could send a model that the check has not understood into an endless loop.
+	sample := cfg.Example
 	if verdict.Sample != nil && (v.layout.Batched || cfg.Example != nil) {
-		v.warm(ctx, verdict.Sample, verdict.SampleOutputs)
+		sample = verdict.Sample
+		v.warm(ctx, sample, verdict.SampleOutputs)
 	}
-	return nil
+	if sample == nil {
+		return nil
+	}
+	return v.warmLanes(ctx, cfg, sample)
 }
 
-// warm runs sample once on each device that has not yet run it. A failure says nothing
-// about the model, since the sample may be a guess.
+// warmLanes has each GPU's lanes run every size of batch, so that no request is the first.
+func (v *version) warmLanes(ctx context.Context, cfg *ModelConfig, sample tensor.List) error {
+	arranged, err := v.arrange(sample)
+	if err != nil {
+		return err
+	}
+	warming, ctx := errgroup.WithContext(ctx)
+	for _, p := range v.placements {
+		warming.Go(func() error {
+			if err := p.WarmLanes(ctx, &v.layout, v.maxRows(cfg), arranged); err != nil {
+				return fmt.Errorf("device %s: %w", p.Device(), err)
+			}
+			return nil
+		})
+	}
+	return warming.Wait()
+}
+
+// warm runs sample on the first device unless the check has, and on the CPU. A failure
+// says nothing about the model, since the sample may be a guess.
 func (v *version) warm(ctx context.Context, sample, outputs tensor.List) {
 	for i, p := range v.placements {
-		if i > 0 || outputs == nil {
+		if i > 0 && !p.OnGPU() || outputs == nil && i == 0 {
 			outputs, _ = v.runOnce(ctx, p, sample)
 		}
 		if i == 0 {
@@ -52,8 +84,8 @@ func (v *version) warm(ctx context.Context, sample, outputs tensor.List) {
 	}
 }
 
-// runOnce runs inputs, in any order, on a lane that is thrown away with all it learns.
-func (v *version) runOnce(ctx context.Context, p *supervisor.Placement, inputs tensor.List) (tensor.List, error) {
+// arrange puts inputs in the model's order.
+func (v *version) arrange(inputs tensor.List) (tensor.List, error) {
 	arranged := make(tensor.List, len(v.inputs.specs))
 	for _, input := range inputs {
 		at := v.inputs.index(input.Name())
@@ -62,10 +94,21 @@ func (v *version) runOnce(ctx context.Context, p *supervisor.Placement, inputs t
 		}
 		arranged[at] = input
 	}
+	return arranged, nil
+}
+
+// runOnce runs inputs, in any order, on a lane that is thrown away with all it learns.
+func (v *version) runOnce(ctx context.Context, p *supervisor.Placement, inputs tensor.List) (tensor.List, error) {
+	arranged, err := v.arrange(inputs)
+	if err != nil {
+		return nil, err
+	}
 	l, err := p.CheckOut()
 	if err != nil {
 		return nil, err
 	}
 	defer p.CheckIn(l, false)
-	return l.RunOn(ctx, arranged, nil)
+	outputs, err := l.RunOn(ctx, arranged, nil)
+	p.NoteFault(err)
+	return outputs, err
 }

@@ -22,7 +22,8 @@ type Config struct {
 	Library string
 	// Download fetches the pinned ORT if none is found. Otherwise Open never uses the network.
 	Download bool
-	// Devices lists the devices to run on. Nil means the CPU.
+	// Devices lists the devices to run on. Nil means the CPU. An arena with a cap grows as
+	// requested unless FirstChunkBytes is set, so that one request can use all of it.
 	Devices []device.Config
 	// Logger receives the runtime's messages and those of its ORT sessions. Nil means [slog.Default].
 	Logger *slog.Logger

@@ -137,6 +137,8 @@ func TestTheArenaCapFailsOnlyWhatCannotFitAlone(t *testing.T) {
 			t.Run(fmt.Sprint(growth, batching), func(t *testing.T) {
 				rt := open(t, device.Config{Cores: 4, Arena: alloc.Arena{MaxBytes: capMiB << 20, Growth: growth}})
 				m := loadOn(t, rt, greedyModel().Write(t), runtime.ModelConfig{Batching: batching})
+				// This may be the arena's first region, which ORT does not always give back.
+				expectError(t, onlyError(m.Infer(t.Context(), testmodel.Random(0, "x", 12, 1))), nil)
 				var callers errgroup.Group
 				for caller := range 4 {
 					callers.Go(func() error {

@@ -62,7 +62,7 @@ func Open(ctx context.Context, cfg Config) (*Runtime, error) {
 	var starting errgroup.Group
 	for i, d := range devices {
 		starting.Go(func() (err error) {
-			rt.devices[i], err = supervisor.Start(library, d, rt.logger)
+			rt.devices[i], err = supervisor.Start(library, withWholeCap(d), rt.logger)
 			return err
 		})
 	}
@@ -73,6 +73,16 @@ func Open(ctx context.Context, cfg Config) (*Runtime, error) {
 	rt.life, rt.stopTaking = context.WithCancel(context.Background())
 	rt.wanted, rt.giveUp = context.WithCancel(context.Background())
 	return rt, nil
+}
+
+// withWholeCap makes a capped arena grow as requested, unless its first region is given a
+// size. ORT never frees the first region of one that doubles, and a request that fits
+// the cap might then not fit beside it.
+func withWholeCap(d device.Config) device.Config {
+	if a := &d.Arena; (a.MaxBytes > 0 || a.Options["max_mem"] > 0) && a.FirstChunkBytes == 0 && a.Options["initial_chunk_size_bytes"] == 0 {
+		a.Growth = alloc.GrowAsRequested
+	}
+	return d
 }
 
 func loadLibrary(ctx context.Context, cfg Config, logger *slog.Logger) (*cgo.Library, error) {

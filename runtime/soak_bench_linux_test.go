@@ -14,25 +14,31 @@ import (
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// BenchmarkSoakOverload alternates a second at capacity with a second at three times that.
+// BenchmarkSoakOverload alternates a phase at capacity with one at three times that.
 // Its model is heavy enough that making requests, on the same cores, costs little beside running them.
 func BenchmarkSoakOverload(b *testing.B) {
-	const width, phase, deadline = 2048, time.Second, 100 * time.Millisecond
+	const width, phase, deadline = 2048, 2 * time.Second, 100 * time.Millisecond
 	m := loadOn(b, open(b), testmodel.MLP(3, 64, width, width, width, 1).Write(b), runtime.ModelConfig{})
 	x := testmodel.Random(0, "x", 1, 64)
 	measureCapacity(b, m, x, phase)
 	var capacity, goodput, offered, rounds float64
+	var rows, runs, answers int64
 	for b.Loop() {
 		rate := measureCapacity(b, m, x, phase)
+		before, start := m.Stats(), time.Now()
 		sent, inTime := offerLoad(b, m, x, 3*rate, phase, deadline)
-		capacity, offered, goodput, rounds = capacity+rate, offered+sent, goodput+inTime, rounds+1
+		capacity, offered, goodput, rounds = capacity+rate, offered+sent, goodput+float64(inTime)/time.Since(start).Seconds(), rounds+1
+		after := m.Stats()
+		rows, runs, answers = rows+after.Rows-before.Rows, runs+after.Runs-before.Runs, answers+inTime
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(capacity/rounds, "capacity/s")
 	b.ReportMetric(offered/capacity, "offered/capacity")
 	b.ReportMetric(100*goodput/capacity, "%in-time/capacity")
+	b.ReportMetric(100*float64(answers)/float64(rows), "%in-time/computed")
+	b.ReportMetric(float64(rows)/float64(runs), "rows/run")
 	if goodput < 0.9*capacity {
-		b.Errorf("in-time answers were %.1f%% of capacity, want 90%%", 100*goodput/capacity)
+		b.Errorf("in-time answers were %.1f%% of capacity, want 90%%; %d of the %d rows computed in %d runs", 100*goodput/capacity, answers, rows, runs)
 	}
 }
 
@@ -54,9 +60,9 @@ func measureCapacity(b *testing.B, m *runtime.Model, x tensor.Tensor, phase time
 	return float64(m.Stats().Succeeded-before.Succeeded) / time.Since(start).Seconds()
 }
 
-// offerLoad starts callers on a schedule, whatever becomes of them. It returns, per second,
-// those started and those that held their answer within deadline of when they were due.
-func offerLoad(b *testing.B, m *runtime.Model, x tensor.Tensor, rate float64, phase, deadline time.Duration) (sent, inTime float64) {
+// offerLoad starts callers on a schedule, whatever becomes of them. It returns how many it
+// started per second, and how many in all held their answer within deadline of when they were due.
+func offerLoad(b *testing.B, m *runtime.Model, x tensor.Tensor, rate float64, phase, deadline time.Duration) (sent float64, inTime int64) {
 	var callers sync.WaitGroup
 	var answered atomic.Int64
 	start, count := time.Now(), int(rate*phase.Seconds())
@@ -75,7 +81,7 @@ func offerLoad(b *testing.B, m *runtime.Model, x tensor.Tensor, rate float64, ph
 	}
 	sent = float64(count) / time.Since(start).Seconds()
 	callers.Wait()
-	return sent, float64(answered.Load()) / time.Since(start).Seconds()
+	return sent, answered.Load()
 }
 
 // BenchmarkSoakCPU measures the whole process's CPU time, over a second for each iteration.

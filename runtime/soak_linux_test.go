@@ -143,7 +143,8 @@ func measureFootprint(t *testing.T) (held footprint, nativeKiB int) {
 }
 
 func TestSoakCycles(t *testing.T) {
-	const warmUp, allowedKiB = 5, 1024 // A cycle that kept its weights would add as much each time.
+	// The estimate wavers by 2 MiB. Cycles that kept their weights would add 100, and a leak checker finds less.
+	const warmUp, allowedKiB = 20, 4096
 	cycles, path := soakSize(100, 3), testmodel.Ranker().Write(t)
 	cycle := func(n int) {
 		t.Run(fmt.Sprint(n), func(t *testing.T) {

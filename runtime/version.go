@@ -3,6 +3,7 @@ package runtime
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -118,15 +119,18 @@ func (v *version) readSignature(wanted []string) error {
 	return err
 }
 
+func (v *version) maxRows(cfg *ModelConfig) int {
+	if !v.layout.Batched {
+		return 1
+	}
+	return cmp.Or(v.layout.FixedRows, cfg.MaxBatch, defaultMaxBatch)
+}
+
 // serve gives the version its queue, and starts the lanes of all devices on it.
 func (v *version) serve(m *Model) {
 	cfg := &m.config
-	maxRows := 1
-	if v.layout.Batched {
-		maxRows = cmp.Or(v.layout.FixedRows, cfg.MaxBatch, defaultMaxBatch)
-	}
 	v.queue = sched.NewQueue(sched.Config{
-		Layout: &v.layout, Counters: &m.counters, MaxRows: maxRows, MaxDelay: cfg.MaxDelay,
+		Layout: &v.layout, Counters: &m.counters, MaxRows: v.maxRows(cfg), MaxDelay: cfg.MaxDelay,
 		Size: cmp.Or(cfg.QueueSize, defaultQueueSize), Bytes: cmp.Or(cfg.QueueBytes, defaultQueueBytes),
 	})
 	shutDown := fmt.Errorf("%w: model %q was shut down before the request ran", ErrClosed, cfg.Name)
@@ -141,6 +145,8 @@ func (v *version) serve(m *Model) {
 		switch unwatch(); {
 		case fault == nil || m.wanted.Err() != nil:
 			v.queue.Fail(shutDown)
+		case errors.Is(fault, lane.ErrDeviceLost):
+			v.queue.Fail(fmt.Errorf("%w: model %q has no device left: %w", ErrUnavailable, cfg.Name, fault))
 		default:
 			v.queue.Fail(fmt.Errorf("%w: model %q has no lane left, and needs a Reload: %v", ErrUnavailable, cfg.Name, fault)) //nolint:errorlint // The fault's own kind would blur that of the request's error.
 		}

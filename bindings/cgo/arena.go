@@ -117,6 +117,10 @@ func (e *Env) createArena(info *C.OrtMemoryInfo, settings map[string]int, cuda [
 	if !slices.Contains(Loaded().providers, CUDAProvider) {
 		return fmt.Errorf("%s has no CUDA provider; use a GPU build of ONNX Runtime", Loaded().path)
 	}
+	// This call cannot say why the provider's library does not load, but a session can.
+	if err := e.checkProviders(cuda); err != nil {
+		return err
+	}
 	names, options := c.pairs("provider option", cuda[0].Options)
 	return check(C.ort_CreateAndRegisterAllocatorV2(e.ptr, c.text("provider", CUDAProvider), info, cfg, &names[0], &options[0], C.size_t(len(names))))
 }

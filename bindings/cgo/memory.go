@@ -112,6 +112,7 @@ const maxMemoryInfos = 4096
 var memoryInfos = struct {
 	sync.Mutex
 	native map[MemoryInfo]*C.OrtMemoryInfo
+	names  []*C.char // so that a leak checker sees that they are kept
 }{native: map[MemoryInfo]*C.OrtMemoryInfo{}}
 
 func (m MemoryInfo) native() (*C.OrtMemoryInfo, error) {
@@ -143,6 +144,7 @@ func (m MemoryInfo) create() (*C.OrtMemoryInfo, error) {
 	var ptr *C.OrtMemoryInfo
 	if c.err == nil && check(m.createByName(name, &ptr)) == nil {
 		if got, err := describeMemory(ptr); err == nil && got == m {
+			memoryInfos.names = append(memoryInfos.names, name)
 			return ptr, nil
 		}
 		C.ort_ReleaseMemoryInfo(ptr)
@@ -156,6 +158,7 @@ func (m MemoryInfo) create() (*C.OrtMemoryInfo, error) {
 		c.free()
 		return nil, c.err
 	}
+	memoryInfos.names = append(memoryInfos.names, name)
 	return ptr, nil
 }
 

@@ -18,6 +18,8 @@ type Session struct {
 	pins   pins
 	logKey uintptr
 
+	providers []Provider
+
 	inputs, initializers, outputs []*port
 	feeds, fetches                map[string]*port // feeds are inputs and initializers
 }
@@ -68,7 +70,7 @@ func (e *Env) newSession(ctx context.Context, opts *SessionOptions, create creat
 
 // buildSession needs e to be alive, but not open.
 func (e *Env) buildSession(ctx context.Context, opts *SessionOptions, create createSession) (*Session, error) {
-	s := &Session{env: e, feeds: map[string]*port{}, fetches: map[string]*port{}}
+	s := &Session{env: e, providers: cloneProviders(opts.Providers), feeds: map[string]*port{}, fetches: map[string]*port{}}
 	s.begin(s.free, &e.lifetime)
 	if err := s.load(ctx, opts, create); err != nil {
 		s.Close()

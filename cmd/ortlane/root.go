@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/device"
 )
 
 // app holds what the commands share. Each command has a file of its own.
@@ -22,23 +23,28 @@ func (a *app) rootCommand() *cobra.Command {
 		Short: "Run ONNX models on ONNX Runtime",
 		Long: `Ortlane runs ONNX models on ONNX Runtime, which it downloads if none is found.
 
-Exit codes: 0 success, 1 the work failed, 2 wrong usage, 130 interrupted.`,
+Exit codes: 0 success, 1 the work failed, 2 wrong usage, 3 some requests failed,
+4 no setting meets the target, 130 interrupted, 141 the output was closed.`,
 		SilenceErrors:    true,
 		SilenceUsage:     true,
 		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
 	}
 	root.PersistentFlags().StringVar(&a.library, "library", "", "`path` of the ONNX Runtime library (default: $ORTLANE_LIBRARY, the cache, the system, a download)")
 	root.PersistentFlags().BoolVarP(&a.verbose, "verbose", "v", false, "show ONNX Runtime's warnings and errors as they happen")
-	root.AddCommand(a.verifyCommand())
+	root.AddCommand(a.runCommand(), a.verifyCommand())
 	return root
 }
 
-func (a *app) openRuntime(cmd *cobra.Command) (*runtime.Runtime, error) {
+func (a *app) openRuntime(cmd *cobra.Command, devices ...device.Config) (*runtime.Runtime, error) {
+	return runtime.Open(cmd.Context(), runtime.Config{Library: a.library, Download: true, Devices: devices, Logger: a.logger(cmd)})
+}
+
+func (a *app) logger(cmd *cobra.Command) *slog.Logger {
 	var handler slog.Handler = slog.NewTextHandler(cmd.ErrOrStderr(), nil)
 	if !a.verbose {
 		handler = notices{handler}
 	}
-	return runtime.Open(cmd.Context(), runtime.Config{Library: a.library, Download: true, Logger: slog.New(handler)})
+	return slog.New(handler)
 }
 
 // notices passes on only news such as a download. ONNX Runtime warns at length about harmless

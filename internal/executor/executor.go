@@ -36,6 +36,8 @@ type Config struct {
 	RoundRows func(rows int) int
 	// Reclaim, if set, frees what idle memory it can, before a request that ran out tries again.
 	Reclaim func()
+	// Rescue, if set, may take over a held request whose device is lost, for another device.
+	Rescue func(*sched.Request) bool
 }
 
 // Executor is the [sched.Runner] of one lane. It has one user at a time.
@@ -78,6 +80,11 @@ func (e *Executor) solve(batch []*sched.Request) {
 	}
 	if errors.Is(err, lane.ErrDeviceLost) {
 		e.fault = err
+		for i, r := range batch {
+			if r != nil && e.Rescue != nil && e.Rescue(r) {
+				batch[i] = nil
+			}
+		}
 	}
 	switch live := e.dropCancelled(batch); {
 	case len(live) == 0:

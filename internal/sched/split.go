@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -55,6 +56,7 @@ func (q *Queue) pushParts(r *Request) {
 		p.begin(queued)
 		s.parts[i] = &p.Request
 	}
+	s.parts[0].waitingSince = r.waitingSince
 	s.parts[count-1].charge, s.parts[count-1].Watcher = r.charge, r.Watcher
 
 	q.mu.Lock()
@@ -108,6 +110,9 @@ func (p *part) Finish(outputs tensor.List, err error) {
 
 func (s *split) join() (tensor.List, error) {
 	if err := s.err.Load(); err != nil {
+		if s.inPlace && errors.Is(*err, ErrInvalidInput) {
+			return nil, fmt.Errorf("%w (in one part of the request, whose %d rows were split)", *err, s.whole.Rows)
+		}
 		return nil, cmp.Or(s.whole.Ctx.Err(), *err)
 	}
 	if s.inPlace {

@@ -34,7 +34,7 @@ type idleWatch struct {
 }
 
 func (s *Supervisor) shrinkIfIdle() {
-	if s.arena == nil {
+	if s.arena == nil || load(&s.lost) != nil {
 		return
 	}
 	stats, err := s.arena.Stats()

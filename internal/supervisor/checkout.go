@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/ortlane/ortlane/runtime/lane"
 )
@@ -40,6 +41,13 @@ func (p *Placement) CheckIn(l *lane.Lane, reusable bool) {
 // ReportLost tells the supervisor that a lane which is checked out found the device lost.
 func (p *Placement) ReportLost(cause error) {
 	p.supervisor.tell(func() { p.supervisor.takeOutOfService(cause) })
+}
+
+// NoteFault is ReportLost, if err says so.
+func (p *Placement) NoteFault(err error) {
+	if errors.Is(err, lane.ErrDeviceLost) {
+		p.ReportLost(err)
+	}
 }
 
 // ByLeases orders placements by the lanes that they have lent, those on lost devices last.

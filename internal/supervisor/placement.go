@@ -3,10 +3,13 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/cudalibs"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/internal/session"
 	"github.com/ortlane/ortlane/runtime/lane"
@@ -43,16 +46,21 @@ type Placement struct {
 	service   Service
 	slots     int // lanes that serve, or wait to be restarted
 	lanes     map[*lane.Lane]func() bool
-	spare     []*lane.Lane
+	warmed    []*lane.Lane // for Serve
+	spare     []*lane.Lane // for leases
 	unloading bool
 }
 
 // Load builds a session for model. The result must be unloaded.
 func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadConfig) (*Placement, error) {
 	cfg.Threads = cmp.Or(cfg.Threads, 1)
-	cfg.Lanes = cmp.Or(cfg.Lanes, max(1, s.cores.Total()/cfg.Threads))
+	share := cfg.Threads
+	if s.OnGPU() {
+		share, cfg.Configure = 1, s.onProvider(cfg.Configure)
+	}
+	cfg.Lanes = cmp.Or(cfg.Lanes, max(1, s.cores.Total()/share))
 	p := &Placement{
-		supervisor: s, config: cfg, cores: s.cores.Each(cfg.Threads), logger: cfg.Logger.With("device", s.Name()),
+		supervisor: s, config: cfg, cores: s.cores.Each(share), logger: cfg.Logger.With("device", s.Name()),
 		lanesEnded: make(chan struct{}), lanes: map[*lane.Lane]func() bool{},
 	}
 	built := make(chan error, 1)
@@ -76,7 +84,12 @@ func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadCon
 func (p *Placement) build(ctx context.Context, model *session.Model) (err error) {
 	s := p.supervisor
 	options := session.Options{Threads: p.config.Threads, Logger: p.logger, SharedArena: true, Configure: p.config.Configure}
-	if p.session, err = model.NewSession(ctx, s.env, options); err != nil {
+	p.session, err = model.NewSession(ctx, s.env, options)
+	if s.OnGPU() {
+		s.cuda.RestoreSignals()
+		err = cudalibs.Explain(err)
+	}
+	if err != nil {
 		return err
 	}
 	s.tell(func() {
@@ -91,6 +104,9 @@ func (p *Placement) Session() *session.Session { return p.session }
 
 // Device returns the name of the device.
 func (p *Placement) Device() string { return p.supervisor.Name() }
+
+// OnGPU reports whether the device is a GPU.
+func (p *Placement) OnGPU() bool { return p.supervisor.OnGPU() }
 
 // Lanes returns the number of lanes that Serve starts.
 func (p *Placement) Lanes() int { return p.config.Lanes }
@@ -117,10 +133,10 @@ func (p *Placement) Unload() {
 	<-p.lanesEnded
 	p.supervisor.tell(func() {
 		p.unloading = true
-		for _, l := range p.spare {
+		for _, l := range slices.Concat(p.spare, p.warmed) {
 			p.closeLane(l)
 		}
-		p.spare = nil
+		p.spare, p.warmed = nil, nil
 		p.releaseIfUnused()
 	})
 }
@@ -130,6 +146,9 @@ func (p *Placement) newLane() (*lane.Lane, error) {
 		return nil, err
 	}
 	l, err := lane.New(p.session.Session, p.config.Lane)
+	if errors.Is(err, lane.ErrDeviceLost) {
+		p.supervisor.takeOutOfService(err)
+	}
 	if err != nil {
 		return nil, err
 	}

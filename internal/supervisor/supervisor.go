@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -33,6 +34,7 @@ type Supervisor struct {
 	mailbox chan message
 	stopped chan struct{}
 	lost    atomic.Pointer[error]
+	cuda    *cgo.CUDA // nil on the CPU
 
 	// Owned by the supervisor's goroutine.
 	env        *cgo.Env
@@ -51,10 +53,15 @@ type message struct {
 
 // Start starts the supervisor of a valid device.
 func Start(library *cgo.Library, cfg device.Config, logger *slog.Logger) (*Supervisor, error) {
+	cores := runtime.GOMAXPROCS(0)
+	if cfg.Kind == device.KindCUDA {
+		cores = gpuRuns
+	}
+	cfg.Options = maps.Clone(cfg.Options)
 	s := &Supervisor{
 		config:     cfg,
 		logger:     logger.With("device", cfg.Name()),
-		cores:      sched.NewCores(cmp.Or(cfg.Cores, runtime.GOMAXPROCS(0))),
+		cores:      sched.NewCores(cmp.Or(cfg.Cores, cores)),
 		mailbox:    make(chan message),
 		stopped:    make(chan struct{}),
 		placements: map[*Placement]struct{}{},
@@ -109,11 +116,11 @@ func (s *Supervisor) tell(handle func()) {
 }
 
 func (s *Supervisor) open(library *cgo.Library) (err error) {
-	if s.config.Kind != device.KindCPU {
-		return errors.New("this build of ortlane runs on the CPU only; use device.CPU()")
-	}
 	if s.env, err = library.NewEnv(s.logger); err != nil {
 		return err
+	}
+	if s.OnGPU() {
+		return s.openGPU(library)
 	}
 	s.arena, err = alloc.Register(s.env, alloc.CPU(), s.config.Arena)
 	return err

@@ -5,7 +5,11 @@
 package device
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,13 +33,17 @@ type Config struct {
 
 	// Cores is the number of threads that may compute at once, over all of the device's
 	// models, at most 4,096. 0 means GOMAXPROCS as it is at Open, which follows a
-	// container's limit.
+	// container's limit. On a GPU it is the number of runs under way at once, and 0
+	// means 2, so that one run's copies overlap another's compute.
 	Cores int
 	// Arena holds the settings of the memory pool that the device's sessions share.
 	Arena alloc.Arena
 	// ShrinkAfter is how long the arena must be idle before it gives memory back.
 	// 0 means one minute, and a negative value never.
 	ShrinkAfter time.Duration
+	// Options holds a GPU's options for ONNX Runtime's CUDA provider, by its names. Two
+	// defaults differ from its own: cudnn_conv_algo_search is HEURISTIC, and use_tf32 is 0.
+	Options map[string]string
 }
 
 // CPU returns the CPU, with default settings.
@@ -64,8 +72,38 @@ func (c Config) Validate() error {
 	case c.Cores < 0 || c.Cores > maxCores:
 		return fmt.Errorf("device %s: Cores is %d; use 1 to %d, or 0 for the default", c.Name(), c.Cores, maxCores)
 	}
-	if err := c.Arena.Validate(); err != nil {
+	if err := cmp.Or(c.Arena.Validate(), c.validateOptions()); err != nil {
 		return fmt.Errorf("device %s: %w", c.Name(), err)
+	}
+	return nil
+}
+
+const (
+	useArena   = "use Config.Arena"
+	ownStreams = "each lane has its own stream"
+)
+
+// refusedOptions would have no effect, or break a lane.
+var refusedOptions = map[string]string{
+	"device_id":                "use Config.Ordinal",
+	"gpu_mem_limit":            useArena,
+	"arena_extend_strategy":    useArena,
+	"gpu_external_alloc":       useArena,
+	"gpu_external_free":        useArena,
+	"gpu_external_empty_cache": useArena,
+	"user_compute_stream":      ownStreams,
+	"has_user_compute_stream":  ownStreams,
+	"enable_cuda_graph":        "a replayed graph ignores a lane's bindings, and would give wrong answers",
+}
+
+func (c Config) validateOptions() error {
+	if c.Kind == KindCPU && len(c.Options) > 0 {
+		return errors.New("only a GPU has Options; pass session options in the model's config")
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.Options)) {
+		if why, refused := refusedOptions[key]; refused {
+			return fmt.Errorf("option %s cannot be set: %s", key, why)
+		}
 	}
 	return nil
 }

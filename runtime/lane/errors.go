@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/cudalibs"
 )
 
 // The errors of a lane, for [errors.Is]. ORT's own failures are a [*cgo.Error].
@@ -29,11 +30,17 @@ func mismatch(format string, args ...any) error {
 
 // explain names the cause of a failed run. ORT reports a stopped run as any other failure.
 func (l *Lane) explain(ctx context.Context, err error) error {
+	if errors.Is(err, ErrDeviceLost) {
+		return err
+	}
 	if cause := l.stopper.cause(ctx); cause != nil {
 		return cause
 	}
 	if isOutOfMemory(err) {
 		return fmt.Errorf("%w: send less at once, or raise the arena's cap: %w", ErrOutOfMemory, err)
+	}
+	if l.gpu != nil {
+		return cudalibs.Explain(err)
 	}
 	return err
 }
@@ -44,7 +51,7 @@ func isOutOfMemory(err error) bool {
 	if !ok {
 		return false
 	}
-	for _, sign := range [...]string{"is smaller than requested bytes", "Failed to allocate memory", "bad_alloc", "bad allocation", "out of memory"} {
+	for _, sign := range [...]string{"is smaller than requested bytes", "Failed to allocate memory", "bad_alloc", "bad allocation", "out of memory", "_ALLOC_FAILED"} {
 		if strings.Contains(failure.Message, sign) {
 			return true
 		}

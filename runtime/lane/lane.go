@@ -1,8 +1,12 @@
 // Package lane runs a session on buffers of its own: stage, run, collect.
 //
 // For each set of input shapes that it meets, a [Lane] makes one IoBinding over the
-// same buffers, keeps it in a bounded cache, and never changes it. It has no queue and
-// no goroutine, and can be used without package runtime.
+// same buffers, keeps it in a bounded cache, and never changes it. It has no queue, and
+// can be used without package runtime.
+//
+// For a session on the CUDA provider, a lane also has an OS thread, a stream, and a
+// buffer on the device behind each of its own, which are then page-locked. A run copies
+// up, waits, computes, copies down and waits, so one lane's copies overlap another's compute.
 package lane
 
 import (
@@ -36,7 +40,8 @@ type Config struct {
 type Stats struct {
 	Bindings    int64 // all IoBindings so far, those used once included
 	Shapes      int   // in the cache now
-	BufferBytes int   // held now
+	BufferBytes int   // held now, on the host
+	DeviceBytes int   // held now, on a GPU
 }
 
 // Lane owns buffers for a session's inputs and outputs, and the bindings over them.
@@ -47,6 +52,7 @@ type Lane struct {
 	outputs []port
 	config  Config
 	stopper *stopper
+	gpu     *gpu // nil on the CPU
 
 	mu       sync.Mutex // keeps Close from freeing what a call is using
 	closed   bool
@@ -77,7 +83,7 @@ func New(session *cgo.Session, cfg Config) (*Lane, error) {
 	}
 	l := &Lane{session: session, config: cfg}
 	for _, spec := range slices.Concat(session.Inputs(), session.OverridableInitializers()) {
-		l.inputs = append(l.inputs, port{Spec: spec})
+		l.inputs = append(l.inputs, port{Spec: spec, floating: spec.Type == tensor.String})
 	}
 	for _, spec := range outputs {
 		// ORT leaves the buffer of an output that is itself an input unwritten, with no error.
@@ -85,6 +91,10 @@ func New(session *cgo.Session, cfg Config) (*Lane, error) {
 		l.outputs = append(l.outputs, port{Spec: spec, floating: isInput || spec.Optional || spec.Type.Bits() == 0})
 	}
 	if l.stopper, err = newStopper(cfg.MaxRunTime); err != nil {
+		return nil, err
+	}
+	if err := l.place(); err != nil {
+		l.Close()
 		return nil, err
 	}
 	return l, nil
@@ -122,7 +132,7 @@ func (l *Lane) Stage(shapes ...[]int) (tensor.List, error) {
 	}
 	p := l.plans.find(l.config.MaxShapes)
 	if p.inputs == nil {
-		if err := l.viewInputs(p, shapes); err != nil {
+		if err := l.stageAnew(p, shapes); err != nil {
 			return nil, err
 		}
 	}
@@ -131,10 +141,10 @@ func (l *Lane) Stage(shapes ...[]int) (tensor.List, error) {
 	return l.lent, nil
 }
 
-// Run runs the model on what the staged inputs hold. In the steady state it makes one
-// call into C and allocates nothing. When ctx ends, it returns ctx's error once ORT's
-// current operator ends.
-func (l *Lane) Run(ctx context.Context) error {
+// Run runs the model on what the staged inputs hold. In the steady state it allocates
+// nothing, and on the CPU makes one call into C. When ctx ends, it returns ctx's error
+// once ORT's current operator ends.
+func (l *Lane) Run(ctx context.Context) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.results = l.results[:0]
@@ -148,11 +158,15 @@ func (l *Lane) Run(ctx context.Context) error {
 		return err
 	}
 	defer l.stopper.end()
-	results, err := l.runStaged(l.staged)
+	if l.gpu == nil {
+		err = l.runStaged()
+	} else {
+		err = l.onGPU(l.gpu.runStaged)
+	}
 	if err != nil {
+		l.results = l.results[:0]
 		return l.explain(ctx, err)
 	}
-	l.results = append(l.results, results...)
 	return nil
 }
 
@@ -161,7 +175,7 @@ func (l *Lane) Run(ctx context.Context) error {
 func (l *Lane) Outputs() tensor.List { return l.results }
 
 // RunOn runs the model on the caller's own memory, through a binding that is used once,
-// and so copies nothing. It takes any kind of value.
+// and so on the CPU copies nothing. It takes any kind of value.
 //
 // inputs has a tensor for each of [Lane.Inputs], None where an optional one is left out.
 // outputs is empty, or has for each output a tensor to fill or None. The result holds
@@ -185,7 +199,11 @@ func (l *Lane) RunOn(ctx context.Context, inputs, outputs tensor.List) (tensor.L
 		return nil, err
 	}
 	defer l.stopper.end()
-	results, err := l.runDirect(inputs, outputs)
+	run := l.runDirect
+	if l.gpu != nil {
+		run = l.runDirectOnGPU
+	}
+	results, err := run(inputs, outputs)
 	if err != nil {
 		return nil, l.explain(ctx, err)
 	}
@@ -197,12 +215,21 @@ func (l *Lane) Stats() Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	stats := Stats{Bindings: l.bindings, Shapes: len(l.plans.byKey)}
-	for _, ports := range [...][]port{l.inputs, l.outputs} {
-		for i := range ports {
-			stats.BufferBytes += ports[i].size()
+	l.eachPort(func(p *port) {
+		if stats.BufferBytes += len(p.host); p.device != nil {
+			stats.DeviceBytes += p.device.Len()
 		}
-	}
+	})
 	return stats
+}
+
+func (l *Lane) eachPort(visit func(*port)) {
+	for i := range l.inputs {
+		visit(&l.inputs[i])
+	}
+	for i := range l.outputs {
+		visit(&l.outputs[i])
+	}
 }
 
 // Close stops a run under way, waits for its current operator, and releases the lane's
@@ -211,13 +238,18 @@ func (l *Lane) Close() {
 	l.stopper.abort()
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.closed {
+		return
+	}
 	l.closed = true
-	l.plans.retireAll()
+	_ = l.do(func() error {
+		l.plans.retireAll()
+		l.eachPort((*port).release)
+		return nil
+	})
 	l.plans = plans{}
-	for _, ports := range [...][]port{l.inputs, l.outputs} {
-		for i := range ports {
-			ports[i].release()
-		}
+	if l.gpu != nil {
+		l.gpu.close()
 	}
 	l.stopper.close()
 }

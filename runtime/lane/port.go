@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/runtime/alloc"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -11,10 +12,16 @@ import (
 // port is an input or output, and the buffer that all its shapes share.
 type port struct {
 	tensor.Spec
-	floating bool // an output that ORT allocates anew for each run
+	// floating marks an output that ORT allocates anew for each run, or an input that it
+	// copies when it is bound, so that a later write would go unseen.
+	floating bool
+	gpu      *gpu // set if the session wants it there
 
-	buffer *alloc.Buffer
-	texts  tensor.Tensor // the buffer of strings
+	host    []byte // of buffer, or on a GPU of staging
+	buffer  *alloc.Buffer
+	staging *cgo.StagingBuffer
+	device  *cgo.Allocation
+	texts   tensor.Tensor // the buffer of strings
 }
 
 // check refuses a shape that the input cannot have.
@@ -43,16 +50,33 @@ func (p *port) view(shape []int, retire func()) (tensor.Tensor, error) {
 	if p.Type == tensor.String {
 		return p.viewTexts(shape, retire)
 	}
-	if need := p.bytesFor(shape); p.buffer == nil || need > p.buffer.Len() {
+	need := p.bytesFor(shape)
+	if p.host == nil || need > len(p.host) {
 		retire()
-		grown, err := alloc.NewHostBuffer(grow(p.size(), need))
-		if err != nil {
+		size := grow(len(p.host), need)
+		p.release()
+		if err := p.allocate(size); err != nil {
 			return tensor.Tensor{}, fmt.Errorf("%w: the buffer of %q: %w", ErrOutOfMemory, p.Name, err)
 		}
-		p.release()
-		p.buffer = grown
 	}
-	return p.buffer.Tensor(p.Name, p.Type, shape...)
+	view := tensor.FromBytes(p.Name, p.Type, p.host[:need:need], shape...)
+	return view, view.Err()
+}
+
+func (p *port) allocate(size int) (err error) {
+	if p.gpu == nil {
+		if p.buffer, err = alloc.NewHostBuffer(size); err == nil {
+			p.host, err = p.buffer.Bytes()
+		}
+		return err
+	}
+	if p.staging, err = p.gpu.cuda.NewStagingBuffer(size); err != nil {
+		return err
+	}
+	p.host = p.staging.Bytes()
+	// Some systems lock little or nothing. Copies are then slower, but right.
+	_ = p.staging.Lock()
+	return nil
 }
 
 func (p *port) viewTexts(shape []int, retire func()) (tensor.Tensor, error) {
@@ -71,16 +95,14 @@ func (p *port) viewTexts(shape []int, retire func()) (tensor.Tensor, error) {
 // grow at least doubles, so that bindings retire only a few times in a lane's life.
 func grow(size, need int) int { return max(need, 2*size, 64) }
 
-func (p *port) size() int {
-	if p.buffer == nil {
-		return 0
-	}
-	return p.buffer.Len()
+func (p *port) release() {
+	p.releaseDevice()
+	p.buffer.Close()
+	p.staging.Close()
+	p.host, p.buffer, p.staging, p.texts = nil, nil, nil, tensor.Tensor{}
 }
 
-func (p *port) release() {
-	if p.buffer != nil {
-		p.buffer.Close()
-	}
-	p.buffer, p.texts = nil, tensor.Tensor{}
+func (p *port) releaseDevice() {
+	p.device.Close()
+	p.device = nil
 }

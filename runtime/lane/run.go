@@ -1,12 +1,32 @@
 package lane
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
+
+// stageAnew is viewInputs, on the lane's thread if it has one.
+func (l *Lane) stageAnew(p *plan, given [][]int) error {
+	shapes := make([][]int, len(given)) // A copy lets the caller's stay on its stack.
+	for i, shape := range given {
+		if shape != nil {
+			shapes[i] = append([]int{}, shape...)
+		}
+	}
+	return l.do(func() error { return l.viewInputs(p, shapes) })
+}
+
+// do runs job where the lane's buffers may be touched.
+func (l *Lane) do(job func() error) error {
+	if l.gpu == nil {
+		return job()
+	}
+	return l.onGPU(job)
+}
 
 // viewInputs lays p's inputs over the buffers, which grow if they must.
 func (l *Lane) viewInputs(p *plan, shapes [][]int) error {
@@ -29,7 +49,13 @@ func (l *Lane) viewInputs(p *plan, shapes [][]int) error {
 	return nil
 }
 
-func (l *Lane) runStaged(p *plan) (tensor.List, error) {
+func (l *Lane) runStaged() error {
+	results, err := l.runPlan(l.staged)
+	l.results = append(l.results, results...)
+	return err
+}
+
+func (l *Lane) runPlan(p *plan) (tensor.List, error) {
 	// A binding is made when its shapes come again: many never do.
 	if p.outputs == nil && len(p.learned) > 0 {
 		if err := l.prebind(p); err != nil {
@@ -39,17 +65,26 @@ func (l *Lane) runStaged(p *plan) (tensor.List, error) {
 	if p.binding == nil {
 		return l.runAndLearn(p, p.inputs, p.outputs)
 	}
-	if err := l.session.RunBinding(l.stopper.options, p.binding); err != nil {
+	if err := l.execute(p.binding, p.inputs, p.outputs); err != nil {
 		return l.runAgain(p, p.inputs, err)
 	}
 	return p.outputs, nil
 }
 
+func (l *Lane) execute(binding *cgo.IoBinding, inputs, targets tensor.List) error {
+	if l.gpu == nil {
+		return l.session.RunBinding(l.stopper.options, binding)
+	}
+	return l.gpu.settle(l.copyAndRun(binding, inputs, targets))
+}
+
 // prebind lays p's learned outputs over the buffers and, if that covers all, binds for good.
 func (l *Lane) prebind(p *plan) (err error) {
 	views := make(tensor.List, len(l.outputs))
-	// Strings are copied when they are bound, so a later write would go unseen.
-	lasting := !slices.ContainsFunc(p.inputs, func(t tensor.Tensor) bool { return t.Type() == tensor.String })
+	lasting := true
+	for i, input := range p.inputs {
+		lasting = lasting && (input.IsNone() || !l.inputs[i].floating)
+	}
 	for i, shape := range p.learned {
 		output := &l.outputs[i]
 		if output.floating || shape == nil || output.bytesFor(shape) > l.config.MaxOutputBytes {
@@ -78,6 +113,7 @@ func (l *Lane) runDirect(inputs, given tensor.List) (tensor.List, error) {
 	for i := range targets {
 		switch output := &l.outputs[i]; {
 		case output.floating:
+		case output.gpu != nil: // Copying to the host, ORT checks a target's size but not its shape.
 		case len(given) > 0 && given[i].Type() == output.Type:
 			targets[i] = given[i].WithName(output.Name)
 		case len(p.learned) > 0 && p.learned[i] != nil:
@@ -105,6 +141,9 @@ func (l *Lane) runDirect(inputs, given tensor.List) (tensor.List, error) {
 // each output goes; ORT allocates those that are None.
 func (l *Lane) runAndLearn(p *plan, inputs, targets tensor.List) (tensor.List, error) {
 	results, err := l.runOnce(inputs, targets)
+	if l.gpu != nil && len(p.learned) == 0 {
+		l.gpu.cuda.RestoreSignals() // A new shape may have loaded a library, or compiled a kernel.
+	}
 	if err == nil {
 		l.learn(p, results)
 		return results, nil
@@ -118,7 +157,7 @@ func (l *Lane) runAndLearn(p *plan, inputs, targets tensor.List) (tensor.List, e
 // runAgain follows a failure on prebound outputs. ORT reports a wrongly sized output as
 // any other failure, so only a run that lets it allocate can tell.
 func (l *Lane) runAgain(p *plan, inputs tensor.List, failure error) (tensor.List, error) {
-	if l.stopper.tripped() || isOutOfMemory(failure) {
+	if l.stopper.tripped() || isOutOfMemory(failure) || errors.Is(failure, ErrDeviceLost) {
 		return nil, failure
 	}
 	return l.runAndLearn(p, inputs, nil)
@@ -136,7 +175,7 @@ func (l *Lane) learn(p *plan, results tensor.List) {
 		switch output := &l.outputs[i]; {
 		case output.floating:
 		case first:
-			p.learned[i] = result.Shape()
+			p.learned[i] = result.AppendShape([]int{})
 		case !slices.Equal(p.learned[i], result.AppendShape(dims[:0])):
 			output.floating = true
 			l.plans.retireOutputs()
@@ -151,7 +190,7 @@ func (l *Lane) runOnce(inputs, targets tensor.List) (tensor.List, error) {
 		return nil, err
 	}
 	defer binding.Close()
-	if err := l.session.RunBinding(l.stopper.options, binding); err != nil {
+	if err := l.execute(binding, inputs, targets); err != nil {
 		return nil, err
 	}
 	if len(targets) == 0 {
@@ -173,6 +212,11 @@ func (l *Lane) runOnce(inputs, targets tensor.List) (tensor.List, error) {
 
 // bind is the only place where a binding is made or changed.
 func (l *Lane) bind(inputs, targets tensor.List) (*cgo.IoBinding, error) {
+	if l.gpu != nil {
+		if err := errors.Join(l.reserveDevice(l.inputs, inputs), l.reserveDevice(l.outputs, targets)); err != nil {
+			return nil, err
+		}
+	}
 	binding, err := l.session.NewIoBinding()
 	if err != nil {
 		return nil, err
@@ -180,14 +224,14 @@ func (l *Lane) bind(inputs, targets tensor.List) (*cgo.IoBinding, error) {
 	l.bindings++
 	for i := 0; err == nil && i < len(inputs); i++ {
 		if !inputs[i].IsNone() {
-			err = bindTensor(binding.BindInput, l.inputs[i].Name, inputs[i])
+			err = l.bindTensor(binding.BindInput, &l.inputs[i], inputs[i])
 		}
 	}
 	for i := 0; err == nil && i < len(l.outputs); i++ {
 		if len(targets) == 0 || targets[i].IsNone() {
 			err = binding.BindOutputToDevice(l.outputs[i].Name, cgo.CPUMemory())
 		} else {
-			err = bindTensor(binding.BindOutput, l.outputs[i].Name, targets[i])
+			err = l.bindTensor(binding.BindOutput, &l.outputs[i], targets[i])
 		}
 	}
 	if err != nil {
@@ -197,11 +241,16 @@ func (l *Lane) bind(inputs, targets tensor.List) (*cgo.IoBinding, error) {
 	return binding, nil
 }
 
-func bindTensor(bind func(string, *cgo.Value) error, name string, t tensor.Tensor) error {
-	value, err := cgo.NewValue(t)
+func (l *Lane) bindTensor(bind func(string, *cgo.Value) error, p *port, t tensor.Tensor) (err error) {
+	var value *cgo.Value
+	if l.mirrored(p, t) {
+		value, err = p.device.NewValue(t.Type(), t.Shape()...)
+	} else {
+		value, err = cgo.NewValue(t)
+	}
 	if err != nil {
 		return err
 	}
 	defer value.Close()
-	return bind(name, value)
+	return bind(p.Name, value)
 }

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/device"
+)
+
+// modelFlags are the flags of every command that loads a model.
+type modelFlags struct {
+	devices []device.Config
+	config  runtime.ModelConfig
+}
+
+// register adds all of the flags.
+func (f *modelFlags) register(flags *pflag.FlagSet) {
+	f.registerSignature(flags)
+	flags.Var(count(&f.config.Lanes, 1024), "lanes", "runs at once on each device (default: cores divided by threads)")
+	flags.Var(count(&f.config.Threads, 1024), "threads", "threads of one run (default: the runtime's choice)")
+	flags.Var(count(&f.config.MaxBatch, 1<<30), "max-batch", "most rows of a run (default 64)")
+	flags.Var(span(&f.config.MaxDelay), "max-delay", "how long a batch may wait for company (default: not at all)")
+}
+
+// registerSignature leaves out the flags that tune searches.
+func (f *modelFlags) registerSignature(flags *pflag.FlagSet) {
+	flags.Var(&flagValue{kind: "list", set: func(text string) (err error) {
+		f.devices, err = device.Parse(text)
+		return err
+	}}, "device", "devices to run on, such as cpu,cuda:0 (default cpu)")
+	flags.StringSliceVar(&f.config.Outputs, "outputs", nil, "`names` of the outputs wanted (default: all)")
+	flags.Var(choice(&f.config.Batching, []string{"auto", "on", "off"}, runtime.BatchAuto, runtime.BatchOn, runtime.BatchOff),
+		"batching", "whether requests share runs; on is your word that rows are independent (default auto)")
+	flags.StringToIntVar(&f.config.BatchAxes, "batch-axis", nil, "batch axis of a tensor where it is not 0, as `name=axis`; -1 if all rows share it")
+	flags.Lookup("batch-axis").DefValue = ""
+	flags.StringVar(&f.config.PadAxis, "pad-axis", "", "`name` of a dynamic axis along which trailing zeros are harmless")
+	flags.Var(count(&f.config.MaxTokens, 1<<30), "max-tokens", "most rows × length of a padded run (default: by the model's size)")
+}
+
+// openModel loads a model on a runtime of its own, which the caller closes.
+func (a *app) openModel(cmd *cobra.Command, path string, f *modelFlags) (*runtime.Runtime, *runtime.Model, error) {
+	rt, err := a.openRuntimeFor(cmd, path, f)
+	if err != nil {
+		return nil, nil, err
+	}
+	model, err := rt.Load(cmd.Context(), path, f.config)
+	if err != nil {
+		return nil, nil, errors.Join(err, rt.Close())
+	}
+	return rt, model, nil
+}
+
+// openRuntimeFor looks for the model first, so that a mistyped path costs no download.
+func (a *app) openRuntimeFor(cmd *cobra.Command, path string, f *modelFlags) (*runtime.Runtime, error) {
+	if err := checkExists(path); err != nil {
+		return nil, fmt.Errorf("the model: %w", err)
+	}
+	return a.openRuntime(cmd, f.devices...)
+}
+
+// oneModel checks the arguments of a command that takes a model.
+func oneModel(_ *cobra.Command, args []string) error {
+	switch len(args) {
+	case 0:
+		return errors.New("name a model: the path of an .onnx file")
+	case 1:
+		return nil
+	}
+	return fmt.Errorf("expected one model, got also %q; files of requests go after --input", args[1])
+}

@@ -1,0 +1,255 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ortlane/ortlane/internal/workload"
+	"github.com/ortlane/ortlane/runtime"
+)
+
+// The contenders.
+const (
+	ortlane = "ortlane"
+	control = "ortlane again"
+
+	yalueFixed   = "yalue fixed"
+	yalueDynamic = "yalue dynamic"
+	yalueBatcher = "yalue batcher"
+	pythonORT    = "Python onnxruntime"
+	fastembed    = "fastembed"
+
+	floor       = "C floor"
+	emptyStream = "empty stream"
+	allCores    = "plain ORT, all cores"
+	onePerCore  = "one text per core"
+	unpadded    = "no padding"
+	bestFixed   = "ortlane, fixed"
+	at256       = "ortlane, 256 callers"
+)
+
+// peers are the alternatives to ortlane. The other contenders are yardsticks.
+var peers = []string{yalueFixed, yalueDynamic, yalueBatcher, pythonORT, fastembed}
+
+type opener func(context.Context) (player, error)
+
+type setting struct {
+	name string
+	open opener
+}
+
+type contender struct {
+	name     string
+	settings []setting
+}
+
+// threading divides the cores among runs.
+type threading struct {
+	Runs    int  `json:"runs"`
+	Threads int  `json:"threads"`
+	Spin    bool `json:"spin"`
+}
+
+func (th threading) String() string {
+	name := fmt.Sprintf("%d runs × %d threads", th.Runs, th.Threads)
+	if th.Threads > 1 && !th.Spin {
+		name += ", no spinning"
+	}
+	return name
+}
+
+func (m *model) threadings(t turn) []threading {
+	all := []threading{{cores(), 1, false}}
+	if cores() >= 8 {
+		all = append(all, threading{cores() / 4, 4, true})
+	}
+	if cores() > 1 {
+		all = append(all, threading{1, cores(), true})
+		if t.busy || t.kind == poisson && !m.slow { // Where others need the cores, spinning may hurt.
+			all = append(all, threading{1, cores(), false})
+		}
+	}
+	return all
+}
+
+// batchSizes returns the sizes worth trying, given how many requests can wait at once.
+func (m *model) batchSizes(t turn, runs int) []int {
+	sizes := slices.Clone(m.batches)
+	if t.kind == closedLoop {
+		sizes = append(sizes, min(max(t.callers/runs, 1), slices.Max(sizes)))
+		sizes = slices.DeleteFunc(sizes, func(size int) bool { return size > t.callers })
+	}
+	if t.kind == poisson && !m.heavy() {
+		sizes = append(sizes, 4)
+	}
+	if m.heavy() && t.callers != 1 { // The other contenders cover single rows.
+		sizes = slices.DeleteFunc(sizes, func(size int) bool { return size == 1 })
+	}
+	slices.Sort(sizes)
+	return slices.Compact(sizes)
+}
+
+// tokenBudgets are the limits on rows × length that the peers try for texts sorted by length.
+func tokenBudgets(t turn, th threading) []int {
+	switch {
+	case t.callers == 1:
+		return nil
+	case th.Threads > 1:
+		return []int{512}
+	case t.kind == oneStream || t.callers == saturating.callers:
+		return []int{128, 256, 512}
+	}
+	return []int{128}
+}
+
+// lineup returns the contenders of a case, with ortlane first.
+func (m *model) lineup(t turn) []contender {
+	all := []contender{
+		{ortlane, []setting{{"defaults", m.openOrtlane(runtime.ModelConfig{})}}},
+		{yalueFixed, m.fixedSettings(t)},
+		{yalueDynamic, m.dynamicSettings(t)},
+		{yalueBatcher, m.batcherSettings(t)},
+		{pythonORT, m.pythonSettings(t, "onnxruntime")},
+	}
+	if m.isText() {
+		all = append(all, contender{fastembed, m.pythonSettings(t, "fastembed")})
+	}
+	return slices.DeleteFunc(append(all, m.yardsticks(t)...), func(c contender) bool { return len(c.settings) == 0 })
+}
+
+func (m *model) yardsticks(t turn) (all []contender) {
+	single := func(name string, open opener) { all = append(all, contender{name, []setting{{"", open}}}) }
+	if t.kind == oneStream || t.load == saturating && !m.slow {
+		var settings []setting
+		for _, rows := range slices.DeleteFunc(slices.Clone(m.batches), func(rows int) bool { return rows > 64 }) {
+			settings = append(settings, setting{fmt.Sprint("batch ", rows), m.openFloor(rows)})
+		}
+		if !m.heavy() {
+			settings = append(settings, setting{"batch 48", m.openFloor(48)})
+		}
+		all = append(all, contender{floor, settings})
+	}
+	switch {
+	case t.callers == 1 && m.slow:
+		single(allCores, m.openDynamic(threading{1, cores(), true}, 0))
+	case t.callers > saturating.callers:
+		single(at256, m.openAt256)
+	case t.kind != oneStream:
+	case !m.heavy():
+		single(emptyStream, m.openEmptyStream)
+	case m.isText():
+		single(onePerCore, m.openGrouped(t.count, func(w *workload.Work) [][]int { return w.InArrivalOrder(1) }))
+		single(unpadded, m.openGrouped(t.count, func(w *workload.Work) [][]int { return w.ByExactLength(256) }))
+	case m.slow:
+		var settings []setting
+		for _, th := range m.threadings(t) {
+			for _, rows := range append(slices.Clone(m.batches), 8) {
+				cfg := runtime.ModelConfig{Lanes: th.Runs, Threads: th.Threads, MaxBatch: rows}
+				settings = append(settings, setting{fmt.Sprintf("%v, batch %d", th, rows), m.openOrtlane(cfg)})
+			}
+		}
+		all = append(all, contender{bestFixed, settings})
+	}
+	return all
+}
+
+// fixedSettings has none for text: a fixed session would pad every text to the longest.
+func (m *model) fixedSettings(t turn) (settings []setting) {
+	if m.isText() {
+		return nil
+	}
+	for _, th := range m.threadings(t) {
+		if t.callers == 1 { // Taking turns among sessions would only cool the caches.
+			th.Runs = 1
+		}
+		settings = append(settings, setting{th.String(), m.openFixed(th)})
+	}
+	return settings
+}
+
+func (m *model) dynamicSettings(t turn) (settings []setting) {
+	for _, th := range m.threadings(t) {
+		if t.kind != closedLoop || t.callers > th.Runs {
+			settings = append(settings, setting{th.String(), m.openDynamic(th, th.Runs)})
+		}
+		// Each call into C may take a thread, so many callers need some limit.
+		switch name := fmt.Sprintf("%d threads, no limit on runs", th.Threads); {
+		case t.kind == oneStream, th.Threads > 1 && !th.Spin:
+		case t.kind == closedLoop && (t.callers <= th.Runs || !m.heavy() && t.callers <= saturating.callers):
+			settings = append(settings, setting{name, m.openDynamic(th, 0)})
+		case th.Threads == 1 && !m.heavy():
+			wide := threading{Runs: max(saturating.callers, 4*cores()), Threads: 1}
+			settings = append(settings, setting{wide.String(), m.openDynamic(wide, wide.Runs)})
+		}
+	}
+	return settings
+}
+
+func (m *model) batcherSettings(t turn) (settings []setting) {
+	delays := []time.Duration{0, 100 * time.Microsecond, time.Millisecond}
+	if m.heavy() || t.callers > saturating.callers || t.busy {
+		delays = delays[1:2]
+	}
+	if t.busy {
+		delays = append(delays, 0)
+	}
+	for _, th := range m.threadings(t) {
+		add := func(b batching, name string) {
+			settings = append(settings, setting{fmt.Sprintf("%v, %s, wait %v", th, name, b.delay), m.openBatcher(th, b)})
+		}
+		if m.isText() {
+			for _, tokens := range tokenBudgets(t, th) {
+				add(batching{rows: streamBuffer, tokens: tokens, delay: time.Millisecond}, fmt.Sprintf("sorted, %d tokens", tokens))
+			}
+			continue
+		}
+		sizes := m.batchSizes(t, th.Runs)
+		if th.Threads > 1 && len(sizes) > 2 { // Threads help only the larger batches.
+			sizes = sizes[len(sizes)-2:]
+		}
+		for _, rows := range sizes {
+			for _, delay := range delays {
+				if add(batching{rows: rows, delay: delay}, fmt.Sprint("batch ", rows)); rows == 1 {
+					break
+				}
+			}
+		}
+	}
+	return settings
+}
+
+func (m *model) pythonSettings(t turn, engine string) (settings []setting) {
+	for _, th := range m.threadings(t) {
+		base := pythonSetting{Engine: engine, threading: th, processes: 1, Rows: 1}
+		if t.kind == closedLoop {
+			base.Runs = min(base.Runs, t.callers)
+		}
+		add := func(s pythonSetting, name string) {
+			prefix := base.threading.String()
+			if !m.slow && s.Runs > 1 { // Short runs would wait for the interpreter's lock.
+				s.processes, s.Runs, prefix = s.Runs, 1, prefix+", a process each"
+			}
+			settings = append(settings, setting{prefix + name, m.openPython(s)})
+		}
+		add(base, "")
+		if m.isText() {
+			for _, tokens := range tokenBudgets(t, th) {
+				sorted := base
+				sorted.Rows, sorted.Tokens = streamBuffer, tokens
+				add(sorted, fmt.Sprintf(", sorted, %d tokens", tokens))
+			}
+			continue
+		}
+		// A batch takes what waits and no more, so only the larger limits differ.
+		sizes := m.batchSizes(t, th.Runs)
+		for _, rows := range sizes[max(0, len(sizes)-2):] {
+			if batched := base; rows > 1 {
+				batched.Rows, batched.Tasks = rows, !m.heavy() && t.kind != oneStream
+				add(batched, fmt.Sprint(", batch ", rows))
+			}
+		}
+	}
+	return settings
+}

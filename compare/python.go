@@ -1,0 +1,213 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/demo/hub"
+	"github.com/ortlane/ortlane/internal/workload"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// pythonSetting says how python/peer.py serves. Runs counts the worker threads of each process.
+type pythonSetting struct {
+	Engine string `json:"engine"`
+	threading
+	Rows      int  `json:"rows"`
+	Tokens    int  `json:"tokens"`
+	Tasks     bool `json:"tasks"` // each caller is an asyncio task
+	processes int
+}
+
+// pythonTurn is one process's share of a turn: requests First, First+Stride and so on.
+// The child generates the load and keeps the time, so no pipe is in the measurement.
+type pythonTurn struct {
+	pythonSetting
+	First    int           `json:"first"`
+	Stride   int           `json:"stride"`
+	Callers  int           `json:"callers"`
+	Count    int           `json:"count"`
+	Duration time.Duration `json:"duration"`
+	Grace    time.Duration `json:"grace"`
+	Arrivals int           `json:"arrivals"` // so many send times follow the message
+	Heavy    bool          `json:"heavy"`
+}
+
+// pythonReply is followed by Times durations, and then by the outputs that were kept.
+type pythonReply struct {
+	Answered int
+	Length   int // of all that were answered, along the second axis
+	Elapsed  time.Duration
+	Times    int // latencies or, under a schedule, the times of the answers
+	Kept     []struct{ Request, Size int }
+}
+
+// child is a Python process that lives as long as a model is measured.
+type child struct {
+	cmd *exec.Cmd
+	in  io.WriteCloser
+	out *bufio.Reader
+}
+
+func (m *model) openPython(s pythonSetting) opener {
+	return func(ctx context.Context) (player, error) {
+		for len(m.children) < s.processes {
+			if err := m.startChild(ctx); err != nil {
+				return player{}, err
+			}
+		}
+		return player{close: func() {}, play: func(_ context.Context, t turn) (sample, error) {
+			total, err := m.playPython(s, t)
+			if err != nil {
+				return total, fmt.Errorf("the Python process failed (its message is above): %w", err)
+			}
+			return total, nil
+		}}, nil
+	}
+}
+
+func (m *model) startChild(ctx context.Context) error {
+	python, err := environment(ctx, m.bench.log, "peers", peerPackages())
+	if err == nil && len(m.children) == 0 {
+		err = m.describe(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, python, "-c", peerScript, m.bench.scratch)
+	// Idle BLAS threads spin, and nothing here uses them.
+	cmd.Env, cmd.Stderr = append(os.Environ(), "ORT_DISABLE_TELEMETRY=1", "OPENBLAS_NUM_THREADS=1"), os.Stderr
+	in, inErr := cmd.StdinPipe()
+	out, outErr := cmd.StdoutPipe()
+	if err := cmp.Or(inErr, outErr); err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	m.children = append(m.children, &child{cmd, in, bufio.NewReader(out)})
+	return nil
+}
+
+// describe writes the model's requests where the children read them.
+func (m *model) describe(ctx context.Context) (err error) {
+	type input struct {
+		Name, Type string
+		Shape      []int
+	}
+	var description struct {
+		Path, Version, Tokenizer string
+		Texts                    []string
+		Requests                 [][]input
+	}
+	description.Path, description.Version, description.Texts = m.Path, cgo.Loaded().Version(), m.texts
+	if m.isText() {
+		if description.Tokenizer, err = hub.File(ctx, workload.MiniLMName, "tokenizer.json"); err != nil {
+			return err
+		}
+	}
+	var data []byte
+	for _, request := range m.Requests {
+		var inputs []input
+		for _, t := range request {
+			inputs, data = append(inputs, input{t.Name(), t.Type().String(), t.Shape()}), append(data, t.Bytes()...)
+		}
+		description.Requests = append(description.Requests, inputs)
+	}
+	text, err := json.Marshal(description)
+	return cmp.Or(err, os.WriteFile(filepath.Join(m.bench.scratch, "requests.json"), text, 0o600),
+		os.WriteFile(filepath.Join(m.bench.scratch, "requests.bin"), data, 0o600))
+}
+
+func (m *model) playPython(s pythonSetting, t turn) (total sample, err error) {
+	if t.kind == oneStream {
+		t.callers = min(streamBuffer*s.processes, cmp.Or(t.count, maxBacklog))
+	}
+	// No process may be left without work.
+	stride := min(s.processes, cmp.Or(len(t.schedule), t.callers), cmp.Or(t.count, s.processes))
+	children := m.children[:stride]
+	for first, c := range children {
+		share := func(n int) int { return (n + stride - 1 - first) / stride }
+		var schedule []int64
+		for i := first; i < len(t.schedule); i += stride {
+			schedule = append(schedule, int64(t.schedule[i]))
+		}
+		order := pythonTurn{s, first, stride, share(t.callers), share(t.count), t.duration, t.grace, len(schedule), m.heavy()}
+		if err := cmp.Or(json.NewEncoder(c.in).Encode(order), binary.Write(c.in, binary.NativeEndian, schedule)); err != nil {
+			return total, err
+		}
+	}
+	for _, c := range children { // All have loaded their sessions before any starts.
+		if _, err := c.out.ReadBytes('\n'); err != nil {
+			return total, err
+		}
+	}
+	for _, c := range children {
+		if _, err := io.WriteString(c.in, "\n"); err != nil {
+			return total, err
+		}
+	}
+	finished := make([]time.Duration, len(t.schedule))
+	for first, c := range children {
+		own, err := c.receive(m)
+		if err != nil {
+			return total, err
+		}
+		if total.add(own); t.kind == poisson {
+			for i, at := range own.latencies {
+				finished[first+i*stride] = at
+			}
+		}
+	}
+	switch kept := total.kept; t.kind {
+	case poisson:
+		total = t.judge(finished)
+		total.kept = kept
+	case oneStream:
+		total.latencies = nil
+	}
+	total.pooled = s.Engine == "fastembed"
+	return total, nil
+}
+
+func (c *child) receive(m *model) (s sample, err error) {
+	var reply pythonReply
+	line, err := c.out.ReadBytes('\n')
+	if err = cmp.Or(err, json.Unmarshal(line, &reply)); err != nil {
+		return s, err
+	}
+	s = sample{work: float64(reply.Answered), elapsed: reply.Elapsed}
+	if m.isText() {
+		s.work = float64(reply.Length) / m.meanLength
+	}
+	times, err := read[int64](c.out, reply.Times)
+	for _, nanos := range times {
+		s.latencies = append(s.latencies, time.Duration(nanos))
+	}
+	for _, kept := range reply.Kept {
+		output, readErr := read[float32](c.out, kept.Size)
+		s.kept, err = append(s.kept, answer{request: kept.Request, output: output}), cmp.Or(err, readErr)
+	}
+	return s, err
+}
+
+func read[T element](r io.Reader, count int) ([]T, error) {
+	values := make([]T, count)
+	_, err := io.ReadFull(r, tensor.New("", values, count).Bytes())
+	return values, err
+}
+
+func (c *child) close() {
+	_ = c.cmd.Process.Kill() // It may be in the middle of a turn, and has nothing to save.
+	_ = c.cmd.Wait()
+}

@@ -1,0 +1,192 @@
+package nats
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/ortlane/ortlane/integrations/nats/internal/wire"
+	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Client is a model that workers run. It is safe for concurrent use.
+type Client struct {
+	link      *link
+	signature wire.Signature
+	timeout   time.Duration
+	jobs      *jobSender // nil unless durable
+
+	open  context.Context
+	close func()
+}
+
+var (
+	errClientClosed = fmt.Errorf("%w: the client has been closed", runtime.ErrClosed)
+	errNotDurable   = errors.New("jobs need a client with ClientConfig.Durable set")
+	errNilContext   = fmt.Errorf("%w: the context is nil", runtime.ErrInvalidInput)
+)
+
+// Connect returns a client of the model that workers serve under name. ctx governs only the
+// connecting. The error is [runtime.ErrUnavailable] if no worker runs or, for a durable
+// client, if none ever has.
+func Connect(ctx context.Context, conn *nats.Conn, name string, cfg ClientConfig) (*Client, error) {
+	if err := atLeast("Timeout", cfg.Timeout, time.Millisecond); err != nil {
+		return nil, err
+	}
+	l, err := newLink(conn, name)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{link: l, timeout: cmp.Or(cfg.Timeout, time.Minute)}
+	if err = l.connected(ctx); err == nil && cfg.Durable {
+		c.jobs, c.signature, err = newJobSender(ctx, l)
+	} else if err == nil {
+		c.signature, err = l.askWorker(ctx)
+	}
+	if err != nil {
+		l.close()
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	open, end := context.WithCancel(context.Background())
+	c.open, c.close = open, sync.OnceFunc(func() {
+		end()
+		if c.jobs != nil {
+			c.jobs.announcements.stop()
+		}
+		l.close()
+	})
+	return c, nil
+}
+
+// Name returns the name under which the model is served.
+func (c *Client) Name() string { return c.link.name }
+
+// Inputs describes the model's inputs, as they were at Connect.
+func (c *Client) Inputs() []tensor.Spec { return cloneSpecs(c.signature.Inputs) }
+
+// Outputs describes the model's outputs, as they were at Connect.
+func (c *Client) Outputs() []tensor.Spec { return cloneSpecs(c.signature.Outputs) }
+
+func cloneSpecs(specs []tensor.Spec) []tensor.Spec {
+	clones := make([]tensor.Spec, len(specs))
+	for i := range specs {
+		clones[i] = specs[i].Clone()
+	}
+	return clones
+}
+
+// Close ends the calls under way with [runtime.ErrClosed]. Jobs that have been stored still
+// run, and the connection stays open. It may be called more than once.
+func (c *Client) Close() error {
+	c.close()
+	return nil
+}
+
+// Infer is [runtime.Model.Infer] on a worker, with the same errors. Inputs or outputs above
+// the server's max_payload are [runtime.ErrTooLarge].
+//
+// A request fails with [runtime.ErrQueueFull] if its worker has no room, and with
+// [runtime.ErrUnavailable] if there is no worker or no reply. A durable job waits for room,
+// for a worker and for the server until ctx ends; once stored it runs even if ctx has ended.
+func (c *Client) Infer(ctx context.Context, inputs ...tensor.Tensor) (tensor.List, error) {
+	return c.call(ctx, func(ctx context.Context) (tensor.List, error) {
+		if c.jobs != nil {
+			return c.jobs.infer(ctx, inputs)
+		}
+		return c.request(ctx, inputs)
+	})
+}
+
+// Enqueue returns once the server has stored a job, whose result any durable client can read
+// with [Client.Result]. It waits for room in the queue.
+//
+// An id is up to 256 printable ASCII characters, without spaces, '*' or '>', and with dots
+// only between others. It names the job: while its result is kept, another job with that id
+// gets no result of its own, whatever its inputs. So it is safe to repeat a call that failed.
+func (c *Client) Enqueue(ctx context.Context, id string, inputs ...tensor.Tensor) error {
+	_, err := c.callJob(ctx, id, func(ctx context.Context) (tensor.List, error) {
+		job, err := c.jobs.encode(id, inputs)
+		if err != nil {
+			return nil, err
+		}
+		return nil, c.jobs.enqueue(ctx, job)
+	})
+	return err
+}
+
+// Result waits for the outputs or the error of a job. It may be called any number of times
+// until [QueueConfig.ResultTTL] has passed. For an id that was never enqueued, or whose result
+// has expired, it waits until ctx ends.
+func (c *Client) Result(ctx context.Context, id string) (tensor.List, error) {
+	return c.callJob(ctx, id, func(ctx context.Context) (tensor.List, error) { return c.jobs.result(ctx, id) })
+}
+
+type operation func(context.Context) (tensor.List, error)
+
+func (c *Client) callJob(ctx context.Context, id string, do operation) (tensor.List, error) {
+	if c.jobs == nil {
+		return nil, errNotDurable
+	}
+	if err := wire.CheckID(id); err != nil {
+		return nil, fmt.Errorf("%w: %w", runtime.ErrInvalidInput, err)
+	}
+	return c.call(ctx, do)
+}
+
+// call runs do until ctx ends or the client is closed.
+func (c *Client) call(ctx context.Context, do operation) (tensor.List, error) {
+	if ctx == nil {
+		return nil, errNilContext
+	} else if c.open.Err() != nil {
+		return nil, errClientClosed
+	}
+	bound, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.open, cancel)()
+	outputs, err := do(bound)
+	if err != nil && bound.Err() != nil {
+		return nil, cmp.Or(ctx.Err(), errClientClosed)
+	}
+	return outputs, err
+}
+
+func (c *Client) request(ctx context.Context, inputs tensor.List) (tensor.List, error) {
+	m, err := wire.EncodeRequest(inputs)
+	if err != nil {
+		return nil, err
+	}
+	deadline, callers := ctx.Deadline()
+	if !callers {
+		var cancel context.CancelFunc
+		deadline = time.Now().Add(c.timeout)
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	m.SetTimeout(time.Until(deadline))
+	msg, err := c.link.message(c.link.names.Infer, "", m)
+	if err != nil {
+		return nil, err
+	}
+	var outputs tensor.List
+	reply, err := c.link.conn.RequestMsgWithContext(ctx, msg)
+	if err == nil {
+		outputs, err = wire.DecodeResponse(contents(reply))
+	} else {
+		err = c.link.unanswered(err)
+	}
+	switch {
+	case !errors.Is(err, context.DeadlineExceeded):
+		return outputs, err
+	case !callers:
+		return nil, fmt.Errorf("%w: no answer from a worker for %q within ClientConfig.Timeout, %v", runtime.ErrUnavailable, c.link.name, c.timeout)
+	}
+	// A model may give up before the deadline. A stream would take that for the request's own failure.
+	<-ctx.Done()
+	return nil, ctx.Err()
+}

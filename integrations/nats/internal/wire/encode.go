@@ -1,0 +1,107 @@
+package wire
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// EncodeRequest returns a request or a job.
+func EncodeRequest(inputs tensor.List) (Message, error) {
+	var e encoder
+	values, err := e.describe(inputs, 0)
+	if err != nil {
+		return Message{}, fmt.Errorf("%w: %w", runtime.ErrInvalidInput, err)
+	}
+	return e.message(document{Inputs: values}), nil
+}
+
+// EncodeResponse returns a reply or a job's result.
+func EncodeResponse(model, id string, outputs tensor.List) (Message, error) {
+	var e encoder
+	values, err := e.describe(outputs, 0)
+	if err != nil {
+		return Message{}, fmt.Errorf("%w: an output cannot be sent: %w", runtime.ErrRunFailed, err)
+	}
+	return e.message(document{ModelName: model, ID: id, Outputs: values}), nil
+}
+
+// encoder collects the tensors whose bytes follow the JSON.
+type encoder struct {
+	arrays tensor.List
+	size   int
+}
+
+func (e *encoder) describe(list tensor.List, depth int) ([]value, error) {
+	if depth > maxDepth {
+		return nil, errTooDeep
+	}
+	values := make([]value, len(list))
+	for i, t := range list {
+		if err := t.Err(); err != nil {
+			return nil, err
+		}
+		v, err := value{Datatype: datatypes[t.Type()], Shape: t.Shape()}, error(nil)
+		if depth == 0 {
+			v.Name = t.Name()
+		}
+		switch t.Type() {
+		case tensor.Undefined:
+		case tensor.SequenceType:
+			items, _ := tensor.Sequence(t)
+			v.Items, err = e.describe(items, depth+1)
+		case tensor.MapType:
+			keys, elements, _ := tensor.Entries(t)
+			v.Items, err = e.describe(tensor.List{keys, elements}, depth+1)
+		default:
+			size := len(t.Bytes())
+			for _, s := range stringsOf(t) {
+				size += lengthBytes + len(s)
+			}
+			v.Parameters.Size = &size
+			e.arrays, e.size = append(e.arrays, t), e.size+size
+		}
+		if err != nil {
+			return nil, err
+		}
+		values[i] = v
+	}
+	return values, nil
+}
+
+// lengthBytes is the size of the length before each string.
+const lengthBytes = 4
+
+func stringsOf(t tensor.Tensor) []string {
+	if t.Type() != tensor.String {
+		return nil
+	}
+	elements, _ := tensor.Data[string](t)
+	return elements
+}
+
+// message relies on every supported platform being little-endian, as the protocol is.
+func (e *encoder) message(d document) Message {
+	header := marshal(d)
+	body := slices.Grow(header, e.size)
+	for _, t := range e.arrays {
+		body = append(body, t.Bytes()...)
+		for _, s := range stringsOf(t) {
+			body = append(binary.LittleEndian.AppendUint32(body, uint32(len(s))), s...)
+		}
+	}
+	m := newMessage(body)
+	m.Header[LengthHeader] = []string{strconv.Itoa(len(header))}
+	return m
+}
+
+// marshal cannot fail, since both types hold only strings, integers and booleans.
+func marshal[T document | metadata](v T) []byte {
+	text, _ := json.Marshal(v)
+	return text
+}

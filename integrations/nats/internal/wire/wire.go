@@ -1,0 +1,119 @@
+// Package wire is the format of ortlane's messages on NATS: the Open Inference Protocol's
+// JSON object, followed by the tensors' bytes as in its binary tensor data extension.
+//
+// Messages outlive programs in JetStream, so the bytes of a version never change.
+// docs/scale-out.md is the specification.
+package wire
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Version is the newest version that this package reads, and the one that it writes.
+const Version = 1
+
+// The headers of a message.
+const (
+	VersionHeader = "Ortlane-Version"
+	LengthHeader  = "Inference-Header-Content-Length"
+	ErrorHeader   = "Ortlane-Error"
+	TimeoutHeader = "Ortlane-Timeout-Ms"
+)
+
+// Message is the part of a NATS message that the format defines.
+type Message struct {
+	Header map[string][]string
+	Body   []byte
+}
+
+func newMessage(body []byte) Message {
+	return Message{Header: map[string][]string{VersionHeader: {strconv.Itoa(Version)}}, Body: body}
+}
+
+func (m Message) get(header string) string {
+	if values := m.Header[header]; len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+// CheckVersion returns an error unless this package reads the given version.
+func CheckVersion(version string) error {
+	switch n, err := strconv.Atoi(clip(version, 20)); {
+	case err != nil || n < 1:
+		return fmt.Errorf("the format version (%s) is %q; it must be %d", VersionHeader, clip(version, 20), Version)
+	case n > Version:
+		return fmt.Errorf("format version %d is newer than this program's version %d; upgrade ortlane where this was read", n, Version)
+	}
+	return nil
+}
+
+// clip bounds what an error quotes from a message.
+func clip(text string, limit int) string {
+	if len(text) > limit {
+		return text[:limit] + "..."
+	}
+	return text
+}
+
+// document is a request, a response or an error.
+type document struct {
+	ModelName string  `json:"model_name,omitempty"`
+	ID        string  `json:"id,omitempty"`
+	Inputs    []value `json:"inputs,omitzero"`
+	Outputs   []value `json:"outputs,omitzero"`
+	Error     string  `json:"error,omitempty"`
+}
+
+type value struct {
+	Name       string     `json:"name,omitempty"`
+	Datatype   string     `json:"datatype"`
+	Shape      []int      `json:"shape"`
+	Parameters parameters `json:"parameters,omitzero"`
+	Items      []value    `json:"items,omitempty"` // a sequence's items, or a map's keys and values
+}
+
+type parameters struct {
+	Size *int `json:"binary_data_size"`
+}
+
+// maxDepth bounds how far sequences and maps nest. ZipMap's output has a depth of 2.
+const maxDepth = 8
+
+// datatypes has the protocol's names up to BYTES. It has none for the rest.
+var datatypes = map[tensor.Type]string{
+	tensor.Bool:  "BOOL",
+	tensor.Uint8: "UINT8", tensor.Uint16: "UINT16", tensor.Uint32: "UINT32", tensor.Uint64: "UINT64",
+	tensor.Int8: "INT8", tensor.Int16: "INT16", tensor.Int32: "INT32", tensor.Int64: "INT64",
+	tensor.Float16: "FP16", tensor.Float32: "FP32", tensor.Float64: "FP64",
+	tensor.String: "BYTES",
+
+	tensor.BFloat16: "BF16", tensor.Complex64: "COMPLEX64", tensor.Complex128: "COMPLEX128",
+	tensor.Float8E4M3FN: "FLOAT8E4M3FN", tensor.Float8E4M3FNUZ: "FLOAT8E4M3FNUZ",
+	tensor.Float8E5M2: "FLOAT8E5M2", tensor.Float8E5M2FNUZ: "FLOAT8E5M2FNUZ",
+	tensor.Float8E8M0: "FLOAT8E8M0", tensor.Float4E2M1: "FLOAT4E2M1",
+	tensor.Uint4: "UINT4", tensor.Int4: "INT4", tensor.Uint2: "UINT2", tensor.Int2: "INT2",
+	tensor.SequenceType: "SEQUENCE", tensor.MapType: "MAP", tensor.Undefined: "NONE",
+}
+
+var types = func() map[string]tensor.Type {
+	types := make(map[string]tensor.Type, len(datatypes))
+	for typ, name := range datatypes {
+		types[name] = typ
+	}
+	return types
+}()
+
+func typeOf(datatype string) (tensor.Type, error) {
+	typ, ok := types[datatype]
+	if !ok {
+		return 0, fmt.Errorf("unknown datatype %q; use a name such as FP32, INT64 or BYTES", clip(datatype, 40))
+	}
+	return typ, nil
+}
+
+// Empty returns a message without a body.
+func Empty() Message { return newMessage(nil) }

@@ -1,0 +1,185 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/ortlane/ortlane/integrations/nats/internal/wire"
+	"github.com/ortlane/ortlane/runtime"
+)
+
+// pullExpiry is how often an idle worker asks again.
+const pullExpiry = 15 * time.Second
+
+// puller takes a worker's jobs from the queue, and holds them until they are finished.
+//
+// It sends JetStream's pull requests itself. The client library's Consume pulls ahead whatever
+// the room, and its Fetch, when cancelled, strands the jobs on their way until AckWait passes.
+type puller struct {
+	*Worker
+	queue   QueueConfig
+	repairs *rate.Limiter
+	turns   *semaphore.Weighted // one for each job that runs; all for a job that runs alone
+	running sync.WaitGroup
+	freed   chan struct{}
+
+	mu    sync.Mutex
+	held  map[jobKey]*job
+	bytes int
+}
+
+func newPuller(ctx context.Context, w *Worker) (*puller, error) {
+	queue, err := w.provision(ctx, w.cfg.Queue, w.signature())
+	return &puller{
+		Worker:  w,
+		queue:   queue,
+		repairs: rate.NewLimiter(rate.Every(time.Second), 1),
+		turns:   semaphore.NewWeighted(int64(w.cfg.MaxJobs)),
+		freed:   make(chan struct{}, 1),
+		held:    map[jobKey]*job{},
+	}, err
+}
+
+func (p *puller) run() {
+	var extending sync.WaitGroup
+	finished := make(chan struct{})
+	extending.Go(func() { p.extend(finished) })
+	var pause backoff
+	for p.connected(p.taking) == nil {
+		jobs, bytes := p.free()
+		switch {
+		case jobs == 0:
+			select {
+			case <-p.freed:
+			case <-p.taking.Done():
+			}
+		case !p.modelReady():
+			pause.wait(p.taking)
+		default:
+			if err := p.pull(jobs, bytes); err != nil {
+				p.repair("cannot pull jobs", err)
+				pause.wait(p.taking)
+			} else {
+				pause = backoff{}
+			}
+		}
+	}
+	p.running.Wait()
+	close(finished)
+	extending.Wait()
+}
+
+func (p *puller) modelReady() bool {
+	model, ok := p.model.(interface{ Health() runtime.ModelHealth })
+	return !ok || model.Health().Ready
+}
+
+// free returns how much to pull: nothing until an eighth of the jobs, and the largest message, would fit.
+func (p *puller) free() (jobs, bytes int) {
+	largest := int(p.conn.MaxPayload()) + 8<<10 // with its subjects
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	jobs, bytes = p.cfg.MaxJobs-len(p.held), p.cfg.MaxBytes-p.bytes
+	switch {
+	case len(p.held) == 0:
+		return jobs, max(bytes, largest) // or a job above MaxBytes would block the queue
+	case jobs < p.cfg.MaxJobs/8 || bytes < largest:
+		return 0, 0
+	}
+	return jobs, bytes
+}
+
+// pull makes one request for up to so many jobs and bytes, and starts each job as it arrives.
+func (p *puller) pull(jobs, bytes int) error {
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, jobs, bytes, pullExpiry)
+	changed, inbox, ended := p.changed(), p.conn.NewInbox(), make(chan error, 1)
+	s, err := p.subscribe(inbox, "", func(msg *nats.Msg) {
+		var err error
+		if msg.Reply == "" {
+			err = pullStatus(msg)
+		} else {
+			jobs, bytes = jobs-1, bytes-msg.Size()
+			if err = p.take(msg); err == nil && jobs > 0 && bytes > 0 {
+				return
+			}
+		}
+		select {
+		case ended <- err:
+		default:
+		}
+	})
+	if err != nil {
+		return err
+	}
+	subject := jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + p.names.JobStream + "." + wire.Group
+	if err = p.conn.PublishRequest(subject, inbox, request); err == nil {
+		select {
+		case err = <-ended:
+			s.stop()
+			return err
+		case <-changed: // A server forgets pull requests when it restarts.
+		case <-p.taking.Done():
+		case <-time.After(pullExpiry + serverTimeout):
+			err = errors.New("the server does not answer")
+		}
+	}
+	s.drain(p.working)
+	return err
+}
+
+// pullStatus returns nil for the statuses with which a pull request ordinarily ends.
+func pullStatus(msg *nats.Msg) error {
+	status, description := msg.Header.Get("Status"), msg.Header.Get("Description")
+	if status == "408" || strings.Contains(description, "Exceeds MaxBytes") || description == "Batch Completed" {
+		return nil
+	}
+	return fmt.Errorf("status %s %s", status, description)
+}
+
+// repair reports a failure, and creates the streams again in case the server has lost them.
+func (p *puller) repair(what string, cause error) {
+	if !p.conn.IsConnected() || !p.repairs.Allow() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(p.working, serverTimeout)
+	defer cancel()
+	_, err := p.provision(ctx, p.queue, p.signature())
+	p.log.Warn(what+"; trying again", "error", errors.Join(cause, err))
+}
+
+// extend tells the server that the jobs in hand are still being worked on. One that has been
+// held since the last tick is extended, so none goes more than half of AckWait without.
+func (p *puller) extend(finished <-chan struct{}) {
+	ticker := time.NewTicker(p.queue.AckWait / 4)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-finished:
+			return
+		case <-ticker.C:
+		}
+		var old []*job
+		p.mu.Lock()
+		for _, j := range p.held {
+			if j.old {
+				old = append(old, j)
+			}
+			j.old = true
+		}
+		p.mu.Unlock()
+		for _, j := range old {
+			if p.conn.IsConnected() {
+				p.acknowledge(j, ackInProgress)
+			}
+		}
+	}
+}

@@ -1,0 +1,113 @@
+// Package jsonl reads and writes JSON Lines: one object of named tensors a line.
+package jsonl
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ortlane/ortlane/internal/format"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Reader reads a request from each line that is not blank.
+type Reader struct {
+	text   *bufio.Reader
+	schema format.Schema
+	line   int
+	buffer []byte
+}
+
+// NewReader returns a reader of text, which comes from [format.Text].
+func NewReader(text *bufio.Reader, schema format.Schema) *Reader {
+	return &Reader{text: text, schema: schema}
+}
+
+// Read implements [format.Reader].
+func (r *Reader) Read() (format.Record, error) {
+	for {
+		var err error
+		r.buffer, err = format.AppendLine(r.buffer[:0], r.text, format.MaxRecordBytes)
+		r.line++
+		record := format.Record{Line: r.line, Err: err}
+		if errors.Is(err, format.ErrLongLine) {
+			return record, nil
+		} else if err != nil {
+			return format.Record{}, err
+		}
+		// Joined files have marks between them, and DOS ends a file with Ctrl+Z.
+		text := strings.TrimPrefix(string(r.buffer), "\ufeff")
+		if trimmed := strings.TrimSpace(text); trimmed == "" || trimmed == "\x1a" {
+			continue
+		}
+		if record.Err = r.parse(text, &record); record.Err != nil {
+			record.Tensors = nil
+		}
+		return record, nil
+	}
+}
+
+func (r *Reader) parse(text string, record *format.Record) error {
+	d := decoder{scanner{text: text}, r.schema}
+	input := func(spec tensor.Spec) error {
+		t, err := d.value(spec)
+		if err != nil {
+			return fmt.Errorf("input %q: %w", spec.Name, err)
+		}
+		record.Tensors = append(record.Tensors, t)
+		return nil
+	}
+	var err error
+	switch d.peek() {
+	case '{':
+		err = d.object(func(name string) error {
+			at := slices.IndexFunc(r.schema.Inputs, func(s tensor.Spec) bool { return s.Name == name })
+			if err := r.other(&d, name, at >= 0, record); err != nil || at < 0 {
+				return err
+			}
+			return input(r.schema.Inputs[at])
+		})
+	case '[':
+		sole, ok := r.schema.Sole()
+		if ahead := d.scanner; ahead.take('[') && ahead.peek() == '{' && sole.Elem == nil {
+			return errors.New("expected one object a line, got an array of them; jq -c '.[]' converts it")
+		}
+		if !ok {
+			return fmt.Errorf("expected an object with the inputs %s, got an array", format.Names(r.schema.Required()))
+		}
+		err = input(sole)
+	default:
+		return fmt.Errorf("%w; for CSV, give --input-format csv", d.expected("a JSON object"))
+	}
+	if err != nil {
+		return err
+	}
+	return d.end()
+}
+
+// other deals with a member as far as it is not an input. It leaves an input's value unread.
+func (r *Reader) other(d *decoder, name string, isInput bool, record *format.Record) error {
+	keep := slices.Contains(r.schema.Keep, name)
+	switch {
+	case isInput && !keep:
+		return nil
+	case !keep && !slices.Contains(r.schema.Ignore, name):
+		return fmt.Errorf("the model has no input %s, only %s; name other fields in --keep or --ignore", format.Quote(name), format.Names(r.schema.Inputs))
+	case slices.ContainsFunc(record.Kept, func(f format.Field) bool { return f.Name == name }):
+		return fmt.Errorf("the field %s is given twice", format.Quote(name))
+	}
+	start := d.at
+	value, err := d.copyValue(nil, 0)
+	if err != nil {
+		return fmt.Errorf("field %s: %w", format.Quote(name), err)
+	}
+	if keep {
+		record.Kept = append(record.Kept, format.Field{Name: strings.Clone(name), JSON: string(value)})
+	}
+	if isInput {
+		d.at = start
+	}
+	return nil
+}
