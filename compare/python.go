@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/demo/hub"
+	"github.com/ortlane/ortlane/examples/pipeline/hub"
 	"github.com/ortlane/ortlane/internal/workload"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

@@ -6,8 +6,8 @@ import (
 	"math"
 	"slices"
 
-	"github.com/ortlane/ortlane/internal/demo/hub"
-	"github.com/ortlane/ortlane/internal/demo/wordpiece"
+	"github.com/ortlane/ortlane/examples/pipeline/hub"
+	"github.com/ortlane/ortlane/examples/pipeline/wordpiece"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

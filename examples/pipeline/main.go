@@ -17,7 +17,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/ortlane/ortlane/internal/demo/godocs"
+	"github.com/ortlane/ortlane/examples/pipeline/godocs"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
 )

@@ -14,7 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/ortlane/ortlane/internal/demo/hub"
+	"github.com/ortlane/ortlane/examples/pipeline/hub"
 	"github.com/ortlane/ortlane/internal/testmodel"
 )
 

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/demo/godocs"
-	"github.com/ortlane/ortlane/internal/demo/hub"
-	"github.com/ortlane/ortlane/internal/demo/wordpiece"
+	"github.com/ortlane/ortlane/examples/pipeline/godocs"
+	"github.com/ortlane/ortlane/examples/pipeline/hub"
+	"github.com/ortlane/ortlane/examples/pipeline/wordpiece"
 	"github.com/ortlane/ortlane/internal/rounds"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/ortlane/ortlane/internal/demo/hub"
+	"github.com/ortlane/ortlane/examples/pipeline/hub"
 )
 
 var expectedFile = flag.String("expected", "testdata/expected.jsonl", "the output of testdata/expected.py")
