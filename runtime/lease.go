@@ -8,8 +8,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/sourcegraph/conc/panics"
-
+	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/executor"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/internal/supervisor"
@@ -194,7 +193,7 @@ func (l *Lease) Run(ctx context.Context) error {
 	}
 	defer l.cores.Release()
 	var err error
-	if recovered := panics.Try(func() { err = l.lane.Run(ctx) }); recovered != nil {
+	if recovered := catch.Panic(func() { err = l.lane.Run(ctx) }); recovered != nil {
 		l.broken = true
 		return fmt.Errorf("%w: the lane panicked: %w", ErrUnavailable, recovered.AsError())
 	}

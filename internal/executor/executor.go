@@ -8,8 +8,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sourcegraph/conc/panics"
-
+	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime/lane"
@@ -61,7 +60,7 @@ func (e *Executor) Succeeded() bool { return e.succeeded }
 
 // Run finishes every request of batch, even if the lane panics.
 func (e *Executor) Run(batch []*sched.Request) error {
-	if recovered := panics.Try(func() { e.solve(batch) }); recovered != nil {
+	if recovered := catch.Panic(func() { e.solve(batch) }); recovered != nil {
 		e.fault = recovered.AsError()
 		e.abandon(batch, fmt.Errorf("%w: the lane panicked (%v) and is being replaced; try again", sched.ErrUnavailable, recovered.Value))
 	}

@@ -4,6 +4,8 @@ import (
 	"runtime"
 
 	"github.com/sourcegraph/conc/panics"
+
+	"github.com/ortlane/ortlane/internal/catch"
 )
 
 // thread is an OS thread that does one job at a time. CUDA's current device belongs to
@@ -30,7 +32,7 @@ func (t *thread) work() {
 	defer close(t.outcomes)
 	for job := range t.jobs {
 		var o outcome
-		o.recovered = panics.Try(func() { o.err = job() })
+		o.recovered = catch.Panic(func() { o.err = job() })
 		t.outcomes <- o
 	}
 }
