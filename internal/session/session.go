@@ -3,7 +3,6 @@ package session
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -32,7 +31,7 @@ type Session struct {
 }
 
 // NewSession builds a session. It fails with weightcache.ErrChanged if a file of
-// external data has been written to since Open.
+// external data has been written to since Open. Its errors leave naming the model to the caller.
 func (m *Model) NewSession(ctx context.Context, env *cgo.Env, o Options) (*Session, error) {
 	if !m.acquire() {
 		return nil, errClosed
@@ -47,7 +46,7 @@ func (m *Model) NewSession(ctx context.Context, env *cgo.Env, o Options) (*Sessi
 	native, err := v.build(ctx, env, o)
 	if err != nil {
 		release()
-		return nil, fmt.Errorf("%s: %w", m.name, err)
+		return nil, err
 	}
 	s := &Session{Session: native, inputs: native.Inputs(), outputs: native.Outputs(), release: release}
 	if v.parsed != nil {
