@@ -36,6 +36,9 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 	if v.layout.FixedRows > 0 {
 		v.inputs.freeAxes = v.layout.Inputs
 	}
+	if _, err := v.inputs.arrange(nil, cfg.Example); err != nil {
+		return fmt.Errorf("ModelConfig.Example: %w", err)
+	}
 	if v.reason != "" && cfg.Batching != BatchOff {
 		m.logger.Debug("batching is limited", "batched", v.layout.Batched, "reason", v.reason)
 	}

@@ -241,7 +241,7 @@ func TestArenaShrinksOnRequest(t *testing.T) {
 		succeeds(t, burst(t, rt))
 		grown := arenaBytes(t, rt)
 		succeeds(t, rt.ShrinkArena("cpu"))
-		if shrunk := arenaBytes(t, rt); grown < burstBytes || shrunk >= burstBytes {
+		if shrunk := arenaBytes(t, rt); grown < burstBytes || shrunk > 1<<20 {
 			t.Errorf("growth %v: %d bytes shrank to %d", growth, grown, shrunk)
 		}
 		succeeds(t, burst(t, rt))
@@ -255,11 +255,7 @@ func TestArenaShrinksOnRequest(t *testing.T) {
 func TestIdleArenaShrinksByItself(t *testing.T) {
 	rt := open(t, device.Config{ShrinkAfter: 5 * time.Millisecond})
 	succeeds(t, burst(t, rt))
-	for patience := time.Now().Add(time.Minute); arenaBytes(t, rt) >= burstBytes; time.Sleep(time.Millisecond) {
-		if time.Now().After(patience) {
-			t.Fatal("the arena never shrank")
-		}
-	}
+	pollUntil(t, "the arena shrinks", func() bool { return arenaBytes(t, rt) <= 1<<20 })
 }
 
 func TestArenaCapRefusesARequest(t *testing.T) {

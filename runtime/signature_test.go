@@ -105,6 +105,7 @@ func TestBadSettingsAreRefused(t *testing.T) {
 		"BatchAxes gives axis": {BatchAxes: map[string]int{"x": 2}},
 		`PadAxis is "time"`:    {PadAxis: "time"},
 		"Example":              {Example: tensor.List{tm.Random(1, "x", 1, 3)}},
+		`no input "z"`:         {Example: tensor.List{tm.Random(1, "z", 1, 64)}, Batching: runtime.BatchOff},
 		"Optimization is 9":    {Session: runtime.SessionConfig{Optimization: 9}},
 	} {
 		refusedWith(t, errorOf(rt.Load(t.Context(), path, cfg)), nil, message)

@@ -199,3 +199,18 @@ func TestShrinkWhileSessionsRun(t *testing.T) {
 		t.Errorf("got %+v, want all given back", stats)
 	}
 }
+
+func TestALargeFirstAllocationCanBeGivenBack(t *testing.T) {
+	arena := must(alloc.Register(orttest.Env(t), alloc.CPU(), alloc.Arena{}))
+	defer arena.Close()
+	a := must(arena.NewAllocator())
+	defer a.Close()
+	before := must(a.Stats())
+	must(a.Alloc(64 << 20)).Close()
+	if changes := must(a.Stats()).Diff(before); changes["NumAllocs"] != 1 || changes["TotalAllocated"] != 64<<20 {
+		t.Errorf("the allocation changed %v", changes)
+	}
+	if err := arena.Shrink(); err != nil || must(a.Stats()).TotalAllocated != 1<<20 {
+		t.Errorf("shrunk to %+v: %v", must(a.Stats()), err)
+	}
+}

@@ -16,7 +16,8 @@ type Growth int
 // The growth strategies.
 const (
 	// GrowPowerOfTwo doubles each new region, so the arena soon stops growing.
-	// Shrinking keeps the first region.
+	// Shrinking keeps the first region: FirstChunkBytes, or under a cap as much more as
+	// the first allocation took.
 	GrowPowerOfTwo Growth = iota
 	// GrowAsRequested takes only what is asked for. Shrinking can free every region.
 	GrowAsRequested
@@ -30,6 +31,7 @@ type Arena struct {
 	MaxBytes int
 	Growth   Growth
 	// FirstChunkBytes is the least size of the first region, under GrowPowerOfTwo.
+	// 0 means 1 MiB.
 	FirstChunkBytes int
 	// MaxDeadBytes is the most that a chunk may waste before it is split.
 	MaxDeadBytes int

@@ -3,15 +3,14 @@ package alloc_test
 import (
 	"context"
 	"fmt"
+	"log"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/alloc"
+	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
-
-// In these examples ONNX Runtime is loaded, and must panics on an error.
-var model = testmodel.Tiny().Bytes()
 
 func ExampleMemory() {
 	for _, memory := range []alloc.Memory{alloc.CPU(), alloc.CUDA(1), alloc.CUDAPinned(1)} {
@@ -23,54 +22,131 @@ func ExampleMemory() {
 	// CudaPinned:1 true
 }
 
-func ExampleAllocator_NewTensor() {
-	allocator := must(alloc.Default())
-	value := must(allocator.NewTensor(tensor.Float32, 2, 3))
-	defer value.Close()
-	fmt.Println(must(value.View("x")), "in", must(alloc.MemoryOf(value)))
-	// Output: "x" float32[2 3] in Cpu:0
+func ExampleArena() {
+	cpu := device.CPU()
+	cpu.Arena = alloc.Arena{MaxBytes: 512 << 20, Growth: alloc.GrowAsRequested}
+	rt, err := runtime.Open(context.Background(), runtime.Config{Download: true, Devices: []device.Config{cpu}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer rt.Close()
+
+	stats, err := rt.ArenaStats("cpu")
+	fmt.Println(stats.Limit>>20, "MiB", err)
+	// Output: 512 MiB <nil>
 }
 
+func ExampleAllocator_NewTensor() {
+	rt, err := runtime.Open(context.Background(), runtime.Config{Download: true}) // loads ONNX Runtime
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer rt.Close()
+
+	allocator, err := alloc.Default()
+	if err != nil {
+		log.Fatal(err)
+	}
+	value, err := allocator.NewTensor(tensor.Float32, 2, 3)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer value.Close()
+	fmt.Println(value.View("x"))
+	fmt.Println(alloc.MemoryOf(value))
+	// Output:
+	// "x" float32[2 3] <nil>
+	// Cpu:0 <nil>
+}
+
+func ExampleForSession() {
+	ctx := context.Background()
+	library, err := cgo.Load("/opt/onnxruntime/lib/libonnxruntime.so")
+	if err != nil {
+		log.Fatal(err)
+	}
+	env, err := library.NewEnv(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer env.Close()
+	session, err := env.NewSession(ctx, "model.onnx", cgo.SessionOptions{IntraOpThreads: 1})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer session.Close()
+
+	allocator, err := alloc.ForSession(session, alloc.CPU())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer allocator.Close()
+	fmt.Println(allocator.Stats())
+}
+
+// One buffer serves every batch size that fits.
 func ExampleNewHostBuffer() {
-	buffer := must(alloc.NewHostBuffer(1024))
+	buffer, err := alloc.NewHostBuffer(1024)
+	if err != nil {
+		log.Fatal(err)
+	}
 	defer buffer.Close()
-	// One buffer serves every batch size that fits.
-	must(tensor.Data[int64](must(buffer.Tensor("ids", tensor.Int64, 8, 2))))[1] = 42
-	fmt.Println(must(tensor.Data[int64](must(buffer.Tensor("ids", tensor.Int64, 1, 2)))))
-	// Output: [0 42]
+
+	for _, rows := range []int{1, 2} {
+		view, err := buffer.Tensor("ids", tensor.Int64, rows, 2)
+		if err != nil {
+			log.Fatal(err)
+		}
+		ids, err := tensor.Data[int64](view)
+		if err != nil {
+			log.Fatal(err)
+		}
+		ids[len(ids)-1] = 42
+		fmt.Println(ids)
+	}
+	// Output:
+	// [0 42]
+	// [0 42 0 42]
+}
+
+// Register without settings joins the arena that a runtime's sessions draw from.
+func ExampleRegister() {
+	rt, err := runtime.Open(context.Background(), runtime.Config{Download: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer rt.Close()
+	env, err := cgo.Loaded().NewEnv(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer env.Close()
+
+	arena, err := alloc.Register(env, alloc.CPU(), alloc.Arena{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer arena.Close()
+	allocator, err := arena.NewAllocator()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer allocator.Close()
+	buffer, err := allocator.Alloc(4096)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer buffer.Close()
+
+	stats, err := rt.ArenaStats("cpu")
+	fmt.Println(stats.InUse, err)
+	// Output: 4096 <nil>
 }
 
 func ExampleStats_Diff() {
-	env := must(cgo.Loaded().NewEnv(nil))
-	defer env.Close()
-	session := must(env.NewSessionFromBytes(context.Background(), model, cgo.SessionOptions{IntraOpThreads: 1}))
-	defer session.Close()
-	allocator := must(alloc.ForSession(session, alloc.CPU()))
-	defer allocator.Close()
-
-	before := must(allocator.Stats())
-	buffer := must(allocator.Alloc(4096))
-	defer buffer.Close()
-	changes := must(allocator.Stats()).Diff(before)
-	fmt.Println(changes["NumAllocs"], changes["InUse"])
-	// Output: 1 4096
-}
-
-func ExampleRegister() {
-	env := must(cgo.Loaded().NewEnv(nil))
-	defer env.Close()
-	arena := must(alloc.Register(env, alloc.CPU(), alloc.Arena{MaxBytes: 64 << 20, Growth: alloc.GrowAsRequested}))
-	defer arena.Close()
-	allocator := must(arena.NewAllocator())
-	defer allocator.Close()
-
-	must(allocator.Alloc(1 << 20)).Close()
-	fmt.Println("held:", must(arena.Stats()).TotalAllocated)
-	if err := arena.Shrink(); err != nil {
-		panic(err)
-	}
-	fmt.Println("held:", must(arena.Stats()).TotalAllocated)
-	// Output:
-	// held: 1048576
-	// held: 0
+	// Snapshots come from Allocator.Stats, SharedArena.Stats or Runtime.ArenaStats.
+	before := alloc.Stats{Counters: map[string]string{"InUse": "0", "NumAllocs": "7", "Limit": "-1"}}
+	after := alloc.Stats{Counters: map[string]string{"InUse": "4096", "NumAllocs": "8", "Limit": "-1"}}
+	fmt.Println(after.Diff(before))
+	// Output: map[InUse:4096 NumAllocs:1]
 }

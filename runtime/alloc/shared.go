@@ -45,6 +45,10 @@ func Register(env *cgo.Env, memory Memory, settings Arena) (*SharedArena, error)
 		if err != nil {
 			return nil, err
 		}
+		if err := claimFirstRegion(native, settings); err != nil {
+			native.Close()
+			return nil, err
+		}
 		settings.Options = maps.Clone(settings.Options)
 		arena = &registration{native: native, memory: memory, settings: settings}
 		registry.arenas[memory] = arena
@@ -54,6 +58,26 @@ func Register(env *cgo.Env, memory Memory, settings Arena) (*SharedArena, error)
 	}
 	arena.users++
 	return &SharedArena{arena: arena}, nil
+}
+
+// claimFirstRegion keeps the first region of an arena that doubles small. ORT never frees
+// that region, and would make it as large as the first allocation, however large. Under a
+// cap it is left unclaimed, since it would take from the largest allocation that fits.
+func claimFirstRegion(arena *cgo.SharedArena, settings Arena) error {
+	if keys := settings.settings(); keys[keyGrowth] != int(GrowPowerOfTwo) || keys[keyMaxBytes] > 0 {
+		return nil
+	}
+	allocator, err := arena.NewAllocator()
+	if err != nil {
+		return err
+	}
+	defer allocator.Close()
+	block, err := allocator.Alloc(1)
+	if err != nil {
+		return fmt.Errorf("allocating the arena's first region: %w", err)
+	}
+	block.Close()
+	return nil
 }
 
 // use keeps Close waiting during call. Once closed, it passes a nil arena, which refuses.
