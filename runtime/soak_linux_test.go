@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	goruntime "runtime"
 	"runtime/debug"
 	"slices"
@@ -21,6 +22,7 @@ import (
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
 // Without the flag the soaks run in miniature, and check counts but not memory.
@@ -140,6 +142,61 @@ func measureFootprint(t *testing.T) (held footprint, nativeKiB int) {
 	var heap goruntime.MemStats
 	goruntime.ReadMemStats(&heap)
 	return held, procStatus(t, "RssAnon") - int(heap.HeapSys-heap.HeapReleased+heap.StackSys)>>10
+}
+
+func TestSoakReloads(t *testing.T) {
+	// Each version has a MiB of weights, so keeping even one in ten would show.
+	const width, callers, allowedKiB, allowedThreads = 512, 16, 8192, 4
+	reloads, path := soakSize(500, 10), filepath.Join(t.TempDir(), "model.onnx")
+	// Version n answers n in every element.
+	write := func(version int) {
+		weights := tensor.New("w", slices.Repeat([]float32{float32(version)}, width*width), width, width)
+		modelOf(specList{floatSpec("x", "batch", width)}, specList{floatSpec("y", "batch", width)},
+			tensor.List{weights}, testmodel.Op("MatMul", "x w", "y")).WriteFile(t, path)
+	}
+	write(0)
+	m := loadOn(t, open(t), path, runtime.ModelConfig{})
+	x := tensor.New("x", slices.Repeat([]float32{1.0 / width}, 3*width), 3, width)
+	var current atomic.Int64
+	var stopped atomic.Bool
+	var group errgroup.Group
+	for range callers {
+		group.Go(func() error {
+			for !stopped.Load() {
+				least := float32(current.Load())
+				got, err := m.Infer(t.Context(), x)
+				if err != nil {
+					return err
+				}
+				if y, _ := tensor.Data[float32](got[0]); y[0] < least || slices.Min(y) != slices.Max(y) {
+					return fmt.Errorf("answers from %v to %v under version %v", slices.Min(y), slices.Max(y), least)
+				}
+			}
+			return nil
+		})
+	}
+	type level struct{ descriptors, fileMappings, threads, nativeKiB int }
+	var levels []level
+	for version := 1; version <= reloads && !t.Failed(); version++ {
+		write(version)
+		if err := m.Reload(t.Context(), path); err != nil {
+			t.Error(err)
+		}
+		if current.Store(int64(version)); version == reloads/5 || version == reloads {
+			held, nativeKiB := measureFootprint(t)
+			levels = append(levels, level{held.descriptors, held.fileMappings, procStatus(t, "Threads"), nativeKiB})
+		}
+	}
+	stopped.Store(true)
+	if expectError(t, group.Wait(), nil); t.Failed() {
+		return
+	}
+	s, early, late := m.Stats(), levels[0], levels[1]
+	t.Logf("%d reloads, %d answers, %d failed; after a fifth %+v, at the end %+v", s.Reloads, s.Succeeded, s.Failed+s.Rejected, early, late)
+	if late.descriptors != early.descriptors || late.fileMappings != early.fileMappings ||
+		*soak && (late.nativeKiB > early.nativeKiB+allowedKiB || late.threads > early.threads+allowedThreads) {
+		t.Error("something did not level off")
+	}
 }
 
 func TestSoakCycles(t *testing.T) {

@@ -219,6 +219,9 @@ func writeHugeModel(t *testing.T, lastRow tensor.Tensor) string {
 	for _, enclosing := range []protowire.Number{5, 7} { // an initializer, in a graph
 		head = append(field(nil, enclosing, protowire.BytesType, len(head)+size), head...)
 	}
+	for len(head)%4 != 0 { // A misaligned table would be copied, which takes long.
+		head = append(append(field(nil, 6, protowire.BytesType, 1), ' '), head...) // the doc string
+	}
 	path := filepath.Join(t.TempDir(), "huge.onnx")
 	file, err := os.Create(path)
 	must(t, err)
