@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/ortlane/ortlane/integrations/nats/internal/wire"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -19,6 +21,7 @@ import (
 type Client struct {
 	link      *link
 	signature wire.Signature
+	outputs   []string // those wanted; none means all
 	timeout   time.Duration
 	jobs      *jobSender // nil unless durable
 
@@ -43,9 +46,9 @@ func Connect(ctx context.Context, conn *nats.Conn, name string, cfg ClientConfig
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{link: l, timeout: cmp.Or(cfg.Timeout, time.Minute)}
+	c := &Client{link: l, outputs: slices.Clone(cfg.Outputs), timeout: cmp.Or(cfg.Timeout, time.Minute)}
 	if err = l.connected(ctx); err == nil && cfg.Durable {
-		c.jobs, c.signature, err = newJobSender(ctx, l)
+		c.jobs, c.signature, err = newJobSender(ctx, l, c.outputs)
 	} else if err == nil {
 		c.signature, err = l.askWorker(ctx)
 	}
@@ -61,6 +64,10 @@ func Connect(ctx context.Context, conn *nats.Conn, name string, cfg ClientConfig
 		}
 		l.close()
 	})
+	if c.signature.Outputs, err = layout.SelectOutputs(c.signature.Outputs, c.outputs); err != nil {
+		c.close()
+		return nil, fmt.Errorf("ClientConfig.Outputs: %w", err)
+	}
 	return c, nil
 }
 
@@ -70,7 +77,7 @@ func (c *Client) Name() string { return c.link.name }
 // Inputs describes the model's inputs, as they were at Connect.
 func (c *Client) Inputs() []tensor.Spec { return cloneSpecs(c.signature.Inputs) }
 
-// Outputs describes the model's outputs, as they were at Connect.
+// Outputs describes the outputs that a call returns, as they were at Connect.
 func (c *Client) Outputs() []tensor.Spec { return cloneSpecs(c.signature.Outputs) }
 
 func cloneSpecs(specs []tensor.Spec) []tensor.Spec {
@@ -157,7 +164,7 @@ func (c *Client) call(ctx context.Context, do operation) (tensor.List, error) {
 }
 
 func (c *Client) request(ctx context.Context, inputs tensor.List) (tensor.List, error) {
-	m, err := wire.EncodeRequest(inputs)
+	m, err := wire.EncodeRequest(inputs, c.outputs...)
 	if err != nil {
 		return nil, err
 	}

@@ -95,6 +95,17 @@ func TestSameAsLocal(t *testing.T) {
 		_, err := c.Infer(t.Context(), tensor.New("x", []float32{1}, 2))
 		wantError(t, err, runtime.ErrInvalidInput, "needs 2 elements")
 	})
+
+	for _, durable := range []bool{false, true} {
+		c := must(ortnats.Connect(t.Context(), s.conn, name, ortnats.ClientConfig{Durable: durable, Outputs: []string{"word", "scores"}}))(t)
+		if got := c.Outputs(); len(got) != 2 || got[0].Name != "word" {
+			t.Errorf("the outputs are %v", got)
+		}
+		check(t, compare.Lists(must(c.Infer(t.Context(), x, text, at(1)))(t), tensor.List{want[2], want[0]}, 0, 0))
+		check(t, c.Close())
+		_, err := ortnats.Connect(t.Context(), s.conn, name, ortnats.ClientConfig{Durable: durable, Outputs: []string{"words"}})
+		wantError(t, err, nil, `no output "words"`)
+	}
 }
 
 func TestPayloadLimit(t *testing.T) {
@@ -168,7 +179,7 @@ func TestRequestToADeadWorker(t *testing.T) {
 	wantError(t, inferRow(t.Context(), c, 0), runtime.ErrUnavailable, "ClientConfig.Timeout")
 	w.kill()
 	eventually(t, "the server to miss the worker", func() bool {
-		_, err := s.conn.Request("ortlane.model.metadata", nil, time.Second)
+		_, err := s.conn.Request("ortlane.v1.model.metadata", nil, time.Second)
 		return errors.Is(err, nats.ErrNoResponders)
 	})
 	wantError(t, inferRow(t.Context(), c, 1), runtime.ErrUnavailable, "no worker serves")

@@ -49,6 +49,8 @@ type QueueConfig struct {
 type ClientConfig struct {
 	// Durable sends jobs through JetStream, instead of requests straight to a worker.
 	Durable bool
+	// Outputs names the outputs wanted, in the order wanted. Only those travel. Nil means all.
+	Outputs []string
 	// Timeout bounds a request whose context has no deadline, since a worker that dies never
 	// replies. The error is then [runtime.ErrUnavailable]. It does not apply to durable jobs.
 	// 0 means one minute.

@@ -144,10 +144,12 @@ type serverSpec struct {
 	Dir        string // "" means no JetStream
 	Port       int    // 0 lets the system choose
 	MaxPayload int32
+	MaxPending int64
 }
 
 func newServer(spec serverSpec) (*server.Server, error) {
-	options := &server.Options{Host: "127.0.0.1", Port: spec.Port, JetStream: spec.Dir != "", StoreDir: spec.Dir, MaxPayload: spec.MaxPayload, NoSigs: true, NoLog: true}
+	options := &server.Options{Host: "127.0.0.1", Port: spec.Port, JetStream: spec.Dir != "", StoreDir: spec.Dir,
+		MaxPayload: spec.MaxPayload, MaxPending: spec.MaxPending, NoSigs: true, NoLog: true}
 	if spec.Port == 0 {
 		options.Port = server.RANDOM_PORT
 	}
@@ -355,8 +357,8 @@ func load(tb testing.TB, path string, cfg runtime.ModelConfig) *runtime.Model {
 var mlp = tm.MLP(1, 4, 8, 2)
 
 const (
-	jobStream    = "ortlane-jobs-model"
-	resultStream = "ortlane-results-model"
+	jobStream    = "ortlane-v1-jobs-model"
+	resultStream = "ortlane-v1-results-model"
 )
 
 func loadMLP(tb testing.TB) *runtime.Model { return load(tb, mlp.Write(tb), runtime.ModelConfig{}) }

@@ -14,6 +14,7 @@ import (
 
 	ortnats "github.com/ortlane/ortlane/integrations/nats"
 	"github.com/ortlane/ortlane/integrations/nats/internal/wire"
+	tm "github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -26,7 +27,7 @@ func idleQueue(s *site, model ortnats.Model, queue ortnats.QueueConfig) *ortnats
 
 // publish stores a job as a client in another language might, without a message id.
 func (s *site) publish(id string, m wire.Message) {
-	must(s.js.PublishMsg(s.tb.Context(), &nats.Msg{Subject: "ortlane.model.jobs." + id, Header: m.Header, Data: m.Body}))(s.tb)
+	must(s.js.PublishMsg(s.tb.Context(), &nats.Msg{Subject: "ortlane.v1.model.jobs." + id, Header: m.Header, Data: m.Body}))(s.tb)
 }
 
 func TestPullsOnlyWhatFits(t *testing.T) {
@@ -54,6 +55,28 @@ func TestPullsOnlyWhatFits(t *testing.T) {
 			close(g.opened)
 			s.awaitEmptyQueue()
 		})
+	}
+}
+
+// TestBacklogFitsTheServersBuffer starts a worker on more bytes than the server will hold for a connection.
+func TestBacklogFitsTheServersBuffer(t *testing.T) {
+	const jobs = 40
+	path := tm.Model{Graph: tm.Graph{
+		Inputs:  []tensor.Spec{tm.Spec("x", tensor.Float32, "n")},
+		Outputs: []tensor.Spec{tm.Spec("y", tensor.Int64, 1)},
+		Nodes:   []tm.Node{tm.Op("Shape", "x", "y")},
+	}}.Write(t)
+	s, model := newSiteWith(t, serverSpec{Dir: t.TempDir(), MaxPending: 10 << 20}), load(t, path, runtime.ModelConfig{})
+	c := idleQueue(s, model, ortnats.QueueConfig{AckWait: time.Minute})
+	for i := range jobs {
+		check(t, c.Enqueue(t.Context(), fmt.Sprint(i), tensor.Zeros("x", tensor.Float32, 250_000)))
+	}
+	conn := s.dial()
+	w := must(ortnats.Serve(t.Context(), conn, model, ortnats.WorkerConfig{Logger: quiet}))(t)
+	eventually(t, "an empty queue", func() bool { return s.messages(jobStream) == 0 || conn.Stats().Reconnects > 0 })
+	check(t, w.Close())
+	if conn.Stats().Reconnects > 0 {
+		t.Error("the server cut the worker off")
 	}
 }
 
@@ -102,7 +125,7 @@ func TestAcknowledgesOnlyAStoredResult(t *testing.T) {
 	results := s.stream(resultStream).CachedInfo().Config
 	results.MaxMsgs = 1
 	must(s.js.UpdateStream(t.Context(), results))(t)
-	tries := must(s.conn.SubscribeSync("ortlane.model.results.1"))(t)
+	tries := must(s.conn.SubscribeSync("ortlane.v1.model.results.1"))(t)
 	enqueueRows(t, c, 1, 2)
 	for range 3 {
 		must(tries.NextMsgWithContext(t.Context()))(t)

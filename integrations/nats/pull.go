@@ -17,8 +17,13 @@ import (
 	"github.com/ortlane/ortlane/runtime"
 )
 
-// pullExpiry is how often an idle worker asks again.
-const pullExpiry = 15 * time.Second
+const (
+	// pullExpiry is how often an idle worker asks again.
+	pullExpiry = 15 * time.Second
+	// pullBytes bounds one pull. The server sends a pull's jobs without waiting for the socket,
+	// and cuts a connection for which it holds more than max_pending, by default 64 MiB.
+	pullBytes = 8 << 20
+)
 
 // puller takes a worker's jobs from the queue, and holds them until they are finished.
 //
@@ -91,11 +96,11 @@ func (p *puller) free() (jobs, bytes int) {
 	jobs, bytes = p.cfg.MaxJobs-len(p.held), p.cfg.MaxBytes-p.bytes
 	switch {
 	case len(p.held) == 0:
-		return jobs, max(bytes, largest) // or a job above MaxBytes would block the queue
+		bytes = max(bytes, largest) // or a job above MaxBytes would block the queue
 	case jobs < p.cfg.MaxJobs/8 || bytes < largest:
 		return 0, 0
 	}
-	return jobs, bytes
+	return jobs, min(bytes, max(pullBytes, largest))
 }
 
 // pull makes one request for up to so many jobs and bytes, and starts each job as it arrives.

@@ -29,6 +29,7 @@ const (
 type jobSender struct {
 	*link
 	results jetstream.Stream
+	outputs []string
 
 	// The ids of Infer's jobs share a prefix, so that one subscription hears of them all.
 	prefix        string
@@ -47,8 +48,8 @@ func (m mailbox) put(msg *nats.Msg) {
 	}
 }
 
-func newJobSender(ctx context.Context, l *link) (s *jobSender, signature wire.Signature, err error) {
-	s = &jobSender{link: l, prefix: rand.Text() + ".", waiting: xsync.NewMapOf[string, mailbox]()}
+func newJobSender(ctx context.Context, l *link, outputs []string) (s *jobSender, signature wire.Signature, err error) {
+	s = &jobSender{link: l, outputs: outputs, prefix: rand.Text() + ".", waiting: xsync.NewMapOf[string, mailbox]()}
 	if signature, err = l.storedSignature(ctx); err == nil {
 		s.results, err = l.stream(ctx, l.names.ResultStream)
 	}
@@ -67,7 +68,7 @@ func newJobSender(ctx context.Context, l *link) (s *jobSender, signature wire.Si
 }
 
 func (s *jobSender) encode(id string, inputs tensor.List) (*nats.Msg, error) {
-	m, err := wire.EncodeRequest(inputs)
+	m, err := wire.EncodeRequest(inputs, s.outputs...)
 	if err != nil {
 		return nil, err
 	}

@@ -56,7 +56,7 @@ func TestKillAWorkerAndTheServer(t *testing.T) {
 	defer messages.Stop()
 	for range s.messages(resultStream) {
 		msg := must(messages.Next())(t)
-		if id, ok := strings.CutPrefix(msg.Subject(), "ortlane.model.results."); ok {
+		if id, ok := strings.CutPrefix(msg.Subject(), "ortlane.v1.model.results."); ok {
 			i := must(strconv.Atoi(id))(t)
 			outputs, err := wire.DecodeResponse(wire.Message{Header: msg.Headers(), Body: msg.Data()})
 			check(t, wrong(i, outputs, err))

@@ -76,6 +76,9 @@ func Serve(ctx context.Context, conn *nats.Conn, model Model, cfg WorkerConfig) 
 	return w, nil
 }
 
+// Name returns the name under which the model is served.
+func (w *Worker) Name() string { return w.name }
+
 func (w *Worker) signature() wire.Signature {
 	return wire.Signature{Name: w.name, Inputs: w.model.Inputs(), Outputs: w.model.Outputs()}
 }

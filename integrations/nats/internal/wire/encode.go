@@ -11,14 +11,18 @@ import (
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// EncodeRequest returns a request or a job.
-func EncodeRequest(inputs tensor.List) (Message, error) {
+// EncodeRequest returns a request or a job that asks for the named outputs, or else for all.
+func EncodeRequest(inputs tensor.List, outputs ...string) (Message, error) {
 	var e encoder
 	values, err := e.describe(inputs, 0)
 	if err != nil {
 		return Message{}, fmt.Errorf("%w: %w", runtime.ErrInvalidInput, err)
 	}
-	return e.message(document{Inputs: values}), nil
+	r := request{Inputs: values}
+	for _, name := range outputs {
+		r.Outputs = append(r.Outputs, wantedOutput{name})
+	}
+	return e.message(marshal(r)), nil
 }
 
 // EncodeResponse returns a reply or a job's result.
@@ -28,7 +32,7 @@ func EncodeResponse(model, id string, outputs tensor.List) (Message, error) {
 	if err != nil {
 		return Message{}, fmt.Errorf("%w: an output cannot be sent: %w", runtime.ErrRunFailed, err)
 	}
-	return e.message(document{ModelName: model, ID: id, Outputs: values}), nil
+	return e.message(marshal(document{ModelName: model, ID: id, Outputs: values})), nil
 }
 
 // encoder collects the tensors whose bytes follow the JSON.
@@ -86,8 +90,7 @@ func stringsOf(t tensor.Tensor) []string {
 }
 
 // message relies on every supported platform being little-endian, as the protocol is.
-func (e *encoder) message(d document) Message {
-	header := marshal(d)
+func (e *encoder) message(header []byte) Message {
 	body := slices.Grow(header, e.size)
 	for _, t := range e.arrays {
 		body = append(body, t.Bytes()...)
@@ -100,8 +103,8 @@ func (e *encoder) message(d document) Message {
 	return m
 }
 
-// marshal cannot fail, since both types hold only strings, integers and booleans.
-func marshal[T document | metadata](v T) []byte {
+// marshal cannot fail, since these types hold only strings, integers and booleans.
+func marshal[T document | request | metadata](v T) []byte {
 	text, _ := json.Marshal(v)
 	return text
 }

@@ -16,7 +16,8 @@ const (
 	maxNameLength = 230
 )
 
-// Names holds the subjects and streams of one model.
+// Names holds the subjects and streams of one model. They carry the version, so that the
+// workers of two versions can share a server without taking each other's jobs.
 type Names struct {
 	Infer, Metadata string
 	// These are prefixes, for a job's id to follow.
@@ -43,11 +44,11 @@ func NamesOf(model string) (Names, error) {
 	if model == "" || stream.Len() > maxNameLength {
 		return Names{}, fmt.Errorf("the model's name %q takes %d bytes once escaped; choose one that takes 1 to %d", clip(model, 40), stream.Len(), maxNameLength)
 	}
-	root := "ortlane." + token.String()
+	root := "ortlane.v1." + token.String()
 	return Names{
 		Infer: root + ".infer", Metadata: root + ".metadata",
 		Jobs: root + ".jobs.", Results: root + ".results.", Done: root + ".done.", Attempts: root + ".attempts.",
-		JobStream: "ortlane-jobs-" + stream.String(), ResultStream: "ortlane-results-" + stream.String(),
+		JobStream: "ortlane-v1-jobs-" + stream.String(), ResultStream: "ortlane-v1-results-" + stream.String(),
 	}, nil
 }
 

@@ -68,6 +68,16 @@ type document struct {
 	Error     string  `json:"error,omitempty"`
 }
 
+// request is a document as a client writes it, where an output is only a name.
+type request struct {
+	Inputs  []value        `json:"inputs"`
+	Outputs []wantedOutput `json:"outputs,omitempty"`
+}
+
+type wantedOutput struct {
+	Name string `json:"name"`
+}
+
 type value struct {
 	Name       string     `json:"name,omitempty"`
 	Datatype   string     `json:"datatype"`

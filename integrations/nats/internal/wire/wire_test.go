@@ -88,6 +88,16 @@ func TestVersion1Tensors(t *testing.T) {
 	}
 }
 
+func TestVersion1WantedOutputs(t *testing.T) {
+	golden := v1(`{"inputs":[],"outputs":[{"name":"b"},{"name":"a"}]}`, "")
+	request, encodeErr := EncodeRequest(nil, "b", "a")
+	sameMessage(t, request, golden)
+	r, err := DecodeRequest(golden, MinLimit)
+	if err = errors.Join(encodeErr, err); err != nil || !slices.Equal(r.Outputs, []string{"b", "a"}) {
+		t.Errorf("got %q, %v", r.Outputs, err)
+	}
+}
+
 func TestVersion1Datatypes(t *testing.T) {
 	byONNXCode := strings.Fields(`NONE FP32 UINT8 INT8 UINT16 INT16 INT32 INT64 BYTES BOOL FP16 FP64 UINT32 UINT64 COMPLEX64 COMPLEX128
 		BF16 FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ UINT4 INT4 FLOAT4E2M1 FLOAT8E8M0 UINT2 INT2`)
@@ -136,9 +146,9 @@ func TestVersion1Signature(t *testing.T) {
 }
 
 func TestVersion1Names(t *testing.T) {
-	const root = "ortlane.My=20net=2ev2=2a"
+	const root = "ortlane.v1.My=20net=2ev2=2a"
 	want := Names{root + ".infer", root + ".metadata", root + ".jobs.", root + ".results.", root + ".done.", root + ".attempts.",
-		"ortlane-jobs-+My=20net=2ev2=2a", "ortlane-results-+My=20net=2ev2=2a"}
+		"ortlane-v1-jobs-+My=20net=2ev2=2a", "ortlane-v1-results-+My=20net=2ev2=2a"}
 	if got, err := NamesOf("My net.v2*"); err != nil || got != want {
 		t.Errorf("got %+v, %v", got, err)
 	}
