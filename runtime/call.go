@@ -114,7 +114,7 @@ func (c *call) enter(inputs []tensor.Tensor, into tensor.List, how route) error 
 	if c.Rows == 0 {
 		return c.answerEmpty()
 	}
-	if err := v.recurrent.check(c.Inputs); err != nil {
+	if err := v.empties.check(c.Inputs); err != nil {
 		return err
 	}
 	if how&mayRunInline != 0 && v.queue.RunInline(&c.Request) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -197,6 +198,64 @@ func TestEmptyInputsNeverReachARecurrentOperator(t *testing.T) {
 			got, err := m.Infer(t.Context(), noPast...)
 			expectError(t, errors.Join(err, agreesWithPlain(plain, got, noPast...)), nil)
 		}
+	}
+}
+
+// Without the refusal, ORT ends the test's process. A batched model would answer zero rows without a run.
+func TestEmptyInputsNeverReachOtherOperatorsThatAbort(t *testing.T) {
+	scale := tensor.New("scale", []float32{0.5})
+	for op, c := range map[string]struct {
+		weights      tensor.List
+		nodes        []testmodel.Node
+		valid, empty []int
+	}{
+		"Unique": {nil, []testmodel.Node{testmodel.Op("Unique", "x", "y", testmodel.Int("axis", 0))}, []int{3, 2}, []int{3, 0}},
+		"ConvTranspose": {tensor.List{testmodel.Random(1, "w", 1, 2, 3, 3, 3)},
+			[]testmodel.Node{testmodel.Op("ConvTranspose", "x w", "y")}, []int{1, 1, 3, 4, 5}, []int{1, 1, 0, 4, 5}},
+		"QAttention": {tensor.List{tensor.New("w", slices.Repeat([]int8{1, -2, 3}, 64), 8, 24), testmodel.Random(1, "bias", 24), scale},
+			[]testmodel.Node{
+				testmodel.Op("QuantizeLinear", "x scale", "q"),
+				testmodel.Op("com.microsoft.QAttention", "q w bias scale scale", "y", testmodel.Int("num_heads", 2)),
+			}, []int{2, 3, 8}, []int{0, 3, 8}},
+	} {
+		t.Run(op, func(t *testing.T) {
+			model := modelOf(specList{testmodel.AnyRank("x", tensor.Float32)}, specList{testmodel.AnyRank("y", tensor.Float32)}, c.weights, c.nodes...)
+			model.Opsets["com.microsoft"] = 1
+			m, plain := load(t, model, runtime.ModelConfig{})
+			refusedWith(t, errorOf(m.Infer(t.Context(), testmodel.Random(2, "x", c.empty...))), runtime.ErrInvalidInput, `"x" is empty`, op)
+			inferLikePlain(t, m, plain, testmodel.Random(2, "x", c.valid...))
+		})
+	}
+}
+
+func TestADecoderRunsWithAnEmptyPastButNotWithoutRows(t *testing.T) {
+	layer := func(in, outputs string) testmodel.Node {
+		return testmodel.Op("com.microsoft.GroupQueryAttention", strings.Repeat(in+" ", 3)+"keys values last total", outputs,
+			testmodel.Int("num_heads", 2), testmodel.Int("kv_num_heads", 2))
+	}
+	model := modelOf(
+		specList{
+			floatSpec("x", "batch", 3, 16), floatSpec("keys", "batch", 2, "past", 8), floatSpec("values", "batch", 2, "past", 8),
+			testmodel.Spec("last", tensor.Int32, "batch"),
+		},
+		specList{floatSpec("y", "batch", 3, 16)}, tensor.List{tensor.New("total", []int32{3})}, layer("x", "h k1 v1"), layer("h", "y k2 v2"))
+	model.Opsets["com.microsoft"] = 1
+	m, plain := load(t, model, runtime.ModelConfig{})
+	request := func(rows int) tensor.List {
+		return tensor.List{
+			testmodel.Random(1, "x", rows, 3, 16), testmodel.Random(2, "keys", rows, 2, 0, 8), testmodel.Random(3, "values", rows, 2, 0, 8),
+			tensor.New("last", slices.Repeat([]int32{2}, rows), rows),
+		}
+	}
+	inferLikePlain(t, m, plain, request(1)...)
+	refusedWith(t, errorOf(m.Infer(t.Context(), request(0)...)), runtime.ErrInvalidInput, `"x" is empty`, "GroupQueryAttention")
+}
+
+func TestZeroRowsRunOnAnUnbatchedModel(t *testing.T) {
+	m, plain := load(t, testmodel.Tiny(), runtime.ModelConfig{Batching: runtime.BatchOff})
+	for _, rows := range []int{0, 0, 0, 1, 0} {
+		inferLikePlain(t, m, plain, testmodel.Random(1, "x", rows, 64))
+		fillLikePlain(t, m, plain, testmodel.Random(1, "x", rows, 64))
 	}
 }
 

@@ -27,7 +27,7 @@ type Lease struct {
 	model     *Model
 	placement *supervisor.Placement
 	cores     sched.Cores
-	recurrent *recurrentGuard
+	empties   *emptyGuard
 	signature *ports
 	arranged  tensor.List // the inputs' views in the model's order, None where left out
 	views     tensor.List // the same without those left out
@@ -88,7 +88,7 @@ func (m *Model) checkOut(shapes map[string][]int) (*Lease, [][]int, error) {
 		return nil, nil, fmt.Errorf("%w: model %q has %d leases out, the most it lends; release those that are done", ErrQueueFull, m.config.Name, maxLeases)
 	}
 	p := slices.MinFunc(v.placements, supervisor.ByLeases)
-	l := &Lease{model: m, signature: &v.inputs, placement: p, cores: p.Cores(), recurrent: v.recurrent}
+	l := &Lease{model: m, signature: &v.inputs, placement: p, cores: p.Cores(), empties: v.empties}
 	if l.lane, err = p.CheckOut(); err != nil {
 		return nil, nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
@@ -109,7 +109,7 @@ func (l *Lease) stage(shapes [][]int) error {
 	l.arranged = slices.Clone(staged)
 	l.views = slices.DeleteFunc(slices.Clone(staged), tensor.Tensor.IsNone)
 	l.inputs = slices.Clip(slices.Clone(l.views))
-	return l.recurrent.check(l.inputs)
+	return l.empties.check(l.inputs)
 }
 
 // leaseShapes puts shapes in the model's order. The lane checks them against the model.

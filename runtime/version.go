@@ -27,7 +27,7 @@ type version struct {
 	sampleShapes    [][]int // of the outputs for some request, if one was run
 	metadata        Metadata
 	weightBytes     int64
-	recurrent       *recurrentGuard
+	empties         *emptyGuard
 
 	queue      *sched.Queue
 	placements []*supervisor.Placement
@@ -41,7 +41,7 @@ func (m *Model) loadVersion(ctx context.Context, source session.Source, old *ver
 		return nil, err
 	}
 	defer file.Close()
-	v := &version{weightBytes: file.WeightBytes(), recurrent: newRecurrentGuard(file.File())}
+	v := &version{weightBytes: file.WeightBytes(), empties: newEmptyGuard(file.File())}
 	defer func() {
 		if err != nil {
 			v.retire()

@@ -7,12 +7,26 @@ import (
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// abortsOnEmpty lists the operators with which ORT ends the process if their first input is empty.
-var abortsOnEmpty = []string{"LSTM", "GRU", "DynamicQuantizeLSTM", "AttnLSTM"}
+// abortsOnEmpty reports whether ORT can end the process if n's first input is empty.
+func abortsOnEmpty(n *onnxfile.Node) bool {
+	switch n.OpType {
+	case "LSTM", "GRU", "DynamicQuantizeLSTM", "AttnLSTM", "QAttention", "GroupQueryAttention", "ConvTranspose":
+		return true
+	case "Unique":
+		return n.Attribute("axis") != nil
+	}
+	return false
+}
 
-// recurrentGuard refuses the requests whose empty inputs would reach one of those
-// operators. It is nil for a model that has none.
-type recurrentGuard struct {
+// sizedByFirstInput lists operators whose other inputs are often empty in a valid
+// request, such as a decoder's past at its first step, and leave the result its size.
+var sizedByFirstInput = []string{
+	"Attention", "MultiHeadAttention", "QAttention", "GroupQueryAttention", "ScatterND", "ScatterElements", "Resize",
+}
+
+// emptyGuard refuses the requests whose empty inputs would reach an operator that
+// aborts on them. It is nil for a model that has none.
+type emptyGuard struct {
 	steps    []flowStep
 	constant map[string]bool
 	found    bool
@@ -22,13 +36,14 @@ type recurrentGuard struct {
 type flowStep struct {
 	op              string
 	inputs, outputs []string
+	aborts          bool
 }
 
-func newRecurrentGuard(file *onnxfile.Model) *recurrentGuard {
+func newEmptyGuard(file *onnxfile.Model) *emptyGuard {
 	if file == nil {
 		return nil
 	}
-	g := &recurrentGuard{constant: map[string]bool{"": true}}
+	g := &emptyGuard{constant: map[string]bool{"": true}}
 	if g.addGraph(file, file.Graph, nil); !g.found {
 		return nil
 	}
@@ -36,7 +51,7 @@ func newRecurrentGuard(file *onnxfile.Model) *recurrentGuard {
 }
 
 // addGraph flattens graph. Scopes that reuse a name are taken to share the value.
-func (g *recurrentGuard) addGraph(file *onnxfile.Model, graph *onnxfile.Graph, calling []*onnxfile.Function) {
+func (g *emptyGuard) addGraph(file *onnxfile.Model, graph *onnxfile.Graph, calling []*onnxfile.Function) {
 	for _, t := range graph.Initializers {
 		g.constant[t.Name] = true
 	}
@@ -62,19 +77,22 @@ func (g *recurrentGuard) addGraph(file *onnxfile.Model, graph *onnxfile.Graph, c
 			}
 		case "Shape", "Size":
 		default:
-			g.found = g.found || slices.Contains(abortsOnEmpty, n.OpType)
-			g.steps = append(g.steps, flowStep{n.OpType, n.Inputs, n.Outputs})
+			step := flowStep{n.OpType, n.Inputs, n.Outputs, abortsOnEmpty(n)}
+			if slices.Contains(sizedByFirstInput, n.OpType) {
+				step.inputs = n.Inputs[:min(1, len(n.Inputs))]
+			}
+			g.steps, g.found = append(g.steps, step), g.found || step.aborts
 		}
 	}
 }
 
-func (g *recurrentGuard) pass(from, to []string) {
+func (g *emptyGuard) pass(from, to []string) {
 	for i := range min(len(from), len(to)) {
-		g.steps = append(g.steps, flowStep{"Identity", from[i : i+1], to[i : i+1]})
+		g.steps = append(g.steps, flowStep{op: "Identity", inputs: from[i : i+1], outputs: to[i : i+1]})
 	}
 }
 
-func (g *recurrentGuard) check(inputs tensor.List) error {
+func (g *emptyGuard) check(inputs tensor.List) error {
 	if g == nil {
 		return nil
 	}
@@ -95,7 +113,7 @@ func (g *recurrentGuard) check(inputs tensor.List) error {
 
 // follow takes whatever is computed from an empty value to be empty, unless it is
 // concatenated with one that is not.
-func (g *recurrentGuard) follow(empty map[string]string) error {
+func (g *emptyGuard) follow(empty map[string]string) error {
 	isEmpty := func(name string) bool { return empty[name] != "" }
 	hasData := func(name string) bool { return !isEmpty(name) && !g.constant[name] }
 	for _, step := range g.steps {
@@ -104,8 +122,8 @@ func (g *recurrentGuard) follow(empty map[string]string) error {
 			continue
 		}
 		cause := empty[step.inputs[at]]
-		if at == 0 && slices.Contains(abortsOnEmpty, step.op) {
-			return invalid("input %q is empty and feeds the model's %s, which ORT cannot run on nothing; give it at least one row and one step", cause, step.op)
+		if at == 0 && step.aborts {
+			return invalid("input %q is empty and feeds the model's %s, which ORT cannot run on nothing; give each of its axes a size of at least 1", cause, step.op)
 		}
 		for _, name := range step.outputs {
 			if name != "" {
