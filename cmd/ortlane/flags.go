@@ -45,9 +45,19 @@ func count(target *int, most int) *flagValue {
 
 func span(target *time.Duration) *flagValue {
 	return &flagValue{kind: "duration", set: func(text string) (err error) {
-		if *target, err = time.ParseDuration(text); err != nil || *target < 0 {
-			return errors.New("expected a time with its unit, such as 500us, 5ms or 10s")
+		if *target, err = time.ParseDuration(text); err != nil || *target < 0 || *target > 24*time.Hour {
+			return errors.New("expected a time with its unit, such as 500us, 5ms or 10s, up to 24h")
 		}
 		return nil
+	}}
+}
+
+func positiveSpan(target *time.Duration) *flagValue {
+	parse := span(target)
+	return &flagValue{kind: parse.kind, set: func(text string) error {
+		if err := parse.set(text); err != nil || *target > 0 {
+			return err
+		}
+		return errors.New("expected a time above 0")
 	}}
 }

@@ -1,7 +1,7 @@
 // Ortlane is the command-line companion of the ortlane library. Run "ortlane help" for its commands.
 //
 // It exits with 0 on success, 1 if the work failed, 2 if it was called wrongly, 3 if some requests
-// failed, 4 if no setting meets the target, 130 if interrupted and 141 if its output was closed.
+// failed, 4 if a latency or rate was not met, 130 if interrupted and 141 if its output was closed.
 package main
 
 import (

@@ -22,16 +22,13 @@ func (f *modelFlags) register(flags *pflag.FlagSet) {
 	f.registerSignature(flags)
 	flags.Var(count(&f.config.Lanes, 1024), "lanes", "runs at once on each device (default: cores divided by threads)")
 	flags.Var(count(&f.config.Threads, 1024), "threads", "threads of one run (default: the runtime's choice)")
-	flags.Var(count(&f.config.MaxBatch, 1<<30), "max-batch", "most rows of a run (default 64)")
+	flags.Var(count(&f.config.MaxBatch, 1<<24), "max-batch", "most rows of a run (default 64)")
 	flags.Var(span(&f.config.MaxDelay), "max-delay", "how long a batch may wait for company (default: not at all)")
 }
 
 // registerSignature leaves out the flags that tune searches.
 func (f *modelFlags) registerSignature(flags *pflag.FlagSet) {
-	flags.Var(&flagValue{kind: "list", set: func(text string) (err error) {
-		f.devices, err = device.Parse(text)
-		return err
-	}}, "device", "devices to run on, such as cpu,cuda:0 (default cpu)")
+	f.registerDevices(flags)
 	flags.StringSliceVar(&f.config.Outputs, "outputs", nil, "`names` of the outputs wanted (default: all)")
 	flags.Var(choice(&f.config.Batching, []string{"auto", "on", "off"}, runtime.BatchAuto, runtime.BatchOn, runtime.BatchOff),
 		"batching", "whether requests share runs; on is your word that rows are independent (default auto)")
@@ -39,6 +36,13 @@ func (f *modelFlags) registerSignature(flags *pflag.FlagSet) {
 	flags.Lookup("batch-axis").DefValue = ""
 	flags.StringVar(&f.config.PadAxis, "pad-axis", "", "`name` of a dynamic axis along which trailing zeros are harmless")
 	flags.Var(count(&f.config.MaxTokens, 1<<30), "max-tokens", "most rows × length of a padded run (default: by the model's size)")
+}
+
+func (f *modelFlags) registerDevices(flags *pflag.FlagSet) {
+	flags.Var(&flagValue{kind: "list", set: func(text string) (err error) {
+		f.devices, err = device.Parse(text)
+		return err
+	}}, "device", "devices to run on, such as cpu,cuda:0 (default cpu)")
 }
 
 // openModel loads a model on a runtime of its own, which the caller closes.

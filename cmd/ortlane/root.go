@@ -24,14 +24,15 @@ func (a *app) rootCommand() *cobra.Command {
 		Long: `Ortlane runs ONNX models on ONNX Runtime, which it downloads if none is found.
 
 Exit codes: 0 success, 1 the work failed, 2 wrong usage, 3 some requests failed,
-4 no setting meets the target, 130 interrupted, 141 the output was closed.`,
+4 the latency or rate was not met, 130 interrupted, 141 the output was closed.`,
+		Version:          version(),
 		SilenceErrors:    true,
 		SilenceUsage:     true,
 		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
 	}
 	root.PersistentFlags().StringVar(&a.library, "library", "", "`path` of the ONNX Runtime library (default: $ORTLANE_LIBRARY, the cache, the system, a download)")
 	root.PersistentFlags().BoolVarP(&a.verbose, "verbose", "v", false, "show ONNX Runtime's warnings and errors as they happen")
-	root.AddCommand(a.runCommand(), a.verifyCommand())
+	root.AddCommand(a.inspectCommand(), a.runCommand(), a.benchCommand(), a.tuneCommand(), a.doctorCommand(), a.fetchCommand(), a.verifyCommand())
 	return root
 }
 

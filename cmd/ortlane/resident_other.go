@@ -1,0 +1,6 @@
+//go:build !linux && !darwin
+
+package main
+
+// peakResident returns 0, for unknown.
+func peakResident() byteSize { return 0 }
