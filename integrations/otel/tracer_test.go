@@ -31,17 +31,22 @@ type traced struct {
 	recorder *tracetest.SpanRecorder
 }
 
+func open(tb testing.TB, tracer runtime.Tracer) *runtime.Runtime {
+	tb.Helper()
+	rt, err := runtime.Open(tb.Context(), runtime.Config{Download: true, Logger: slog.New(slog.DiscardHandler), Tracer: tracer})
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { _ = rt.Close() })
+	return rt
+}
+
 func load(t *testing.T, sampler sdktrace.Sampler, cfg runtime.ModelConfig) traced {
 	t.Helper()
 	recorder := tracetest.NewSpanRecorder()
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder), sdktrace.WithSampler(sampler))
-	rt, err := runtime.Open(t.Context(), runtime.Config{Download: true, Logger: slog.New(slog.DiscardHandler), Tracer: ortotel.NewTracer(provider)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = rt.Close() })
 	cfg.Name, cfg.Batching = "tiny", runtime.BatchOn
-	m, err := rt.LoadBytes(t.Context(), testmodel.Tiny().Bytes(), cfg)
+	m, err := open(t, ortotel.NewTracer(provider)).LoadBytes(t.Context(), testmodel.Tiny().Bytes(), cfg)
 	if err != nil {
 		t.Fatal(err)
 	}

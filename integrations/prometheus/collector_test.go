@@ -41,8 +41,8 @@ type monitored struct {
 	handler http.Handler
 }
 
-func open(tb testing.TB, tracer runtime.Tracer) monitored {
-	rt := must(runtime.Open(tb.Context(), runtime.Config{Download: true, Logger: slog.New(slog.DiscardHandler), Tracer: tracer}))(tb)
+func open(tb testing.TB) monitored {
+	rt := must(runtime.Open(tb.Context(), runtime.Config{Download: true, Logger: slog.New(slog.DiscardHandler)}))(tb)
 	tb.Cleanup(func() { _ = rt.Close() })
 	registry := prometheus.NewPedanticRegistry()
 	registry.MustRegister(ortprom.NewCollector(rt))
@@ -92,7 +92,7 @@ func (rt monitored) expect(t *testing.T, want map[string]float64) {
 }
 
 func TestMetricsCountWhatHappened(t *testing.T) {
-	rt := open(t, nil)
+	rt := open(t)
 	m := rt.serve(t, "m", 1, 1, 2, 3, 4, 5, 1024, 1025)
 	if _, err := m.Infer(t.Context(), testmodel.Random(1, "x", 1, 3)); err == nil {
 		t.Fatal("a wrong shape was accepted")
@@ -126,7 +126,7 @@ func TestMetricsCountWhatHappened(t *testing.T) {
 }
 
 func TestWaitingRequestsShow(t *testing.T) {
-	rt := open(t, nil)
+	rt := open(t)
 	cfg := runtime.ModelConfig{Name: "m", Batching: runtime.BatchOn, MaxDelay: time.Hour}
 	m := must(rt.LoadBytes(t.Context(), testmodel.Tiny().Bytes(), cfg))(t)
 	ctx, cancel := context.WithCancel(t.Context())
@@ -138,7 +138,7 @@ func TestWaitingRequestsShow(t *testing.T) {
 }
 
 func TestNamesFollowTheRulesAndAreDocumented(t *testing.T) {
-	rt := open(t, nil)
+	rt := open(t)
 	rt.serve(t, "m", 1)
 	page := rt.page(t)
 	for _, problem := range must(promlint.New(strings.NewReader(page)).Lint())(t) {
@@ -158,7 +158,7 @@ func TestNamesFollowTheRulesAndAreDocumented(t *testing.T) {
 
 func TestModelsOfOneNameAddUpAndNeverCountDown(t *testing.T) {
 	const succeeded = `requests_total{model="twin",outcome="succeeded"}`
-	rt := open(t, nil)
+	rt := open(t)
 	old, next := rt.serve(t, "twin", 1, 1), rt.serve(t, "twin", 1)
 	rt.expect(t, map[string]float64{succeeded: 3, `lanes{model="twin"}`: 4})
 
@@ -174,7 +174,7 @@ func TestModelsOfOneNameAddUpAndNeverCountDown(t *testing.T) {
 }
 
 func TestOddNamesAndAClosedRuntime(t *testing.T) {
-	rt := open(t, nil)
+	rt := open(t)
 	rt.serve(t, "caf\xe9", 1)
 	rt.serve(t, "caf\xff", 1)
 	rt.serve(t, "a \"b\"\n", 1)
@@ -186,7 +186,7 @@ func TestOddNamesAndAClosedRuntime(t *testing.T) {
 func TestTwoRuntimesInOneRegistry(t *testing.T) {
 	registry := prometheus.NewPedanticRegistry()
 	for _, name := range []string{"a", "b"} {
-		rt := open(t, nil)
+		rt := open(t)
 		rt.serve(t, "m", 1)
 		prometheus.WrapRegistererWith(prometheus.Labels{"runtime": name}, registry).MustRegister(ortprom.NewCollector(rt.Runtime))
 	}
@@ -208,7 +208,7 @@ func (rt monitored) churn(ctx context.Context, path string) error {
 }
 
 func TestScrapesSurviveLoadsReloadsAndCloses(t *testing.T) {
-	rt, path := open(t, nil), testmodel.Tiny().Write(t)
+	rt, path := open(t), testmodel.Tiny().Write(t)
 	rt.serve(t, "m", 1)
 	var churning errgroup.Group
 	for range 2 {

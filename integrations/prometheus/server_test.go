@@ -91,7 +91,7 @@ func (s server) await(t *testing.T, expression, want string) {
 
 func TestRealPrometheus(t *testing.T) {
 	const succeeded = `ortlane_requests_total{model="m",outcome="succeeded"}`
-	rt := open(t, nil)
+	rt := open(t)
 	target := httptest.NewServer(rt.handler)
 	t.Cleanup(target.Close)
 	s := startServer(t, target.Listener.Addr().String())
