@@ -257,3 +257,47 @@ func ExampleSessionConfig() {
 	fmt.Println(len(profiles), filepath.Ext(profiles[0]))
 	// Output: 1 .json
 }
+
+func ExampleWithPriority() {
+	ctx := context.Background()
+	rt, model := openDoubler(ctx, runtime.ModelConfig{})
+	defer rt.Close()
+
+	// A backfill yields to other requests in the queue, and still advances.
+	backfill := runtime.WithPriority(ctx, runtime.PriorityLow)
+	outputs, err := model.Infer(backfill, tensor.New("x", []float32{1, 2}, 1, 2))
+	exitOn(err)
+	fmt.Println(tensor.Data[float32](outputs.Get("y")))
+	// Output: [2 4] <nil>
+}
+
+func ExampleRuntime_Health() {
+	rt, _ := openDoubler(context.Background(), runtime.ModelConfig{Name: "doubler", Lanes: 2})
+	fmt.Printf("%+v\n", rt.Health())
+	exitOn(rt.Close())
+	fmt.Println("ready:", rt.Health().Ready)
+	// Output:
+	// {Ready:true Devices:[{Name:cpu Ready:true Reason:}] Models:[{Name:doubler Ready:true Lanes:2 WantedLanes:2 Reason:}]}
+	// ready: false
+}
+
+func ExampleRuntime_Shutdown() {
+	ctx := context.Background()
+	rt, model := openDoubler(ctx, runtime.ModelConfig{})
+	x := tensor.New("x", []float32{1, 2}, 1, 2)
+	accepted, err := model.Submit(ctx, x)
+	exitOn(err)
+
+	grace, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	exitOn(rt.Shutdown(grace))
+
+	outputs, err := accepted.Await(ctx)
+	exitOn(err)
+	fmt.Println(tensor.Data[float32](outputs.Get("y")))
+	_, err = model.Infer(ctx, x)
+	fmt.Println("closed:", errors.Is(err, runtime.ErrClosed))
+	// Output:
+	// [2 4] <nil>
+	// closed: true
+}

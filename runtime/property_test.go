@@ -21,12 +21,12 @@ import (
 )
 
 var (
-	scenarioCount = flag.Uint64("scenarios", 30, "how many scenarios TestPromisesHoldInRandomScenarios plays")
+	scenarioCount = flag.Uint64("scenarios", 30, "how many scenarios TestPropertyPromisesHold plays")
 	firstScenario = flag.Uint64("first-scenario", 0, "the seed of its first scenario")
 )
 
 // A seed fixes a scenario's settings, requests and events, though not how they interleave.
-func TestPromisesHoldInRandomScenarios(t *testing.T) {
+func TestPropertyPromisesHold(t *testing.T) {
 	var paths []string
 	var plains []*orttest.PlainSession
 	for _, offset := range []float32{0, 1000} {

@@ -78,6 +78,20 @@ func TestEveryStreamGetsItsOwnAnswers(t *testing.T) {
 	}
 }
 
+func TestWithoutAnExampleTheModelRunsUnbatchedAndSaysWhy(t *testing.T) {
+	rt, err := runtime.Open(t.Context(), runtime.Config{Download: true})
+	check(t, err)
+	defer rt.Close()
+	cfg := modelConfig()
+	cfg.Example = nil
+	model, err := rt.Load(t.Context(), standIn(t), cfg)
+	check(t, err)
+	check(t, serve(t.Context(), model, vowels(), options{streams: 8, chunks: 2}, func(int, float32) {}))
+	if stats := model.Stats(); stats.Runs != 16 || !strings.Contains(stats.Reason, "Example") {
+		t.Errorf("stats: %+v", stats)
+	}
+}
+
 func TestRun(t *testing.T) {
 	model, short, long := standIn(t), filepath.Join(t.TempDir(), "short.raw"), filepath.Join(t.TempDir(), "long.raw")
 	check(t, os.WriteFile(short, []byte{0, 0}, 0o600))
