@@ -21,6 +21,7 @@ type runOptions struct {
 	model  modelFlags
 	input  inputFlags
 	output outputFlags
+	remote remoteFlags
 }
 
 // target is what run sends requests to.
@@ -47,7 +48,8 @@ A bad row gets {"line": N, "error": "..."} in its place, the rest go on, and the
 		Example: `  echo '{"x": [1, 2]}' | ortlane run model.onnx
   ortlane run model.onnx -i customers.csv --keep id -o scores.jsonl
   ortlane run model.onnx -i images.npy -o logits.npy
-  ortlane run model.onnx -i ids=ids.npy -i mask=mask.npy -o embedding=out.npy`,
+  ortlane run model.onnx -i ids=ids.npy -i mask=mask.npy -o embedding=out.npy
+  ortlane run model --nats nats://127.0.0.1:4222 -i requests.jsonl`,
 		Args: oneModel,
 		RunE: func(cmd *cobra.Command, args []string) error { return a.run(cmd, args[0], &o) },
 	}
@@ -57,11 +59,17 @@ A bad row gets {"line": N, "error": "..."} in its place, the rest go on, and the
 	flags.StringSliceVar(&o.input.schema.Keep, "keep", nil, "`names` of fields or columns to copy to each answer, such as an id")
 	o.input.register(flags, "standard input")
 	o.model.register(flags)
+	o.remote.register(flags)
 	return cmd
 }
 
 // openTarget opens the model that the argument of run names.
 func (a *app) openTarget(cmd *cobra.Command, name string, o *runOptions) (target, error) {
+	if remote, err := o.remote.wanted(cmd); err != nil {
+		return target{}, err
+	} else if remote {
+		return o.remote.open(cmd, name, o.model.config.Outputs)
+	}
 	rt, model, err := a.openModel(cmd, name, &o.model)
 	if err != nil {
 		return target{}, err

@@ -166,7 +166,7 @@ func TestNamesAreSafeAndDistinct(t *testing.T) {
 		a, b := name.Draw(t, "a"), name.Draw(t, "b")
 		x, errA := NamesOf(a)
 		y, errB := NamesOf(b)
-		if tokens := strings.Split(x.Infer, "."); errA != nil || errB != nil || len(tokens) != 3 || !safe.MatchString(tokens[1]+x.ResultStream) {
+		if tokens := strings.Split(x.Infer, "."); errA != nil || errB != nil || len(tokens) != 4 || !safe.MatchString(tokens[2]+x.ResultStream) {
 			t.Fatal(x, errA, errB)
 		}
 		if a != b && (x.Infer == y.Infer || strings.EqualFold(x.JobStream, y.JobStream)) {
