@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/alloc"
@@ -260,6 +261,9 @@ func TestZeroRowsRunOnAnUnbatchedModel(t *testing.T) {
 }
 
 func TestIntegerDivisionByZeroIsAnError(t *testing.T) {
+	if orttest.Library(t).APIVersion() < 25 {
+		t.Skip("before 1.25, ORT ends the process")
+	}
 	for _, op := range []string{"Div", "Mod"} {
 		model := testmodel.Unary(op, tensor.Int64, "batch")
 		model.Nodes = []testmodel.Node{testmodel.Op(op, "x x", "y")}

@@ -30,12 +30,21 @@ func anyTensor(t *rapid.T, typ tensor.Type) tensor.Tensor {
 	return x
 }
 
+// inThisORT reports whether the loaded ORT is new enough for typ.
+func inThisORT(typ tensor.Type) bool {
+	since := map[tensor.Type]int{tensor.Float4E2M1: 24, tensor.Float8E8M0: 31, tensor.Uint2: 31, tensor.Int2: 31}
+	return cgo.Loaded().APIVersion() >= since[typ]
+}
+
 func TestEveryValueSurvivesTheRoundTrip(t *testing.T) {
 	noLeaks(t)
 	ok(t, flag.Set("rapid.seed", "7"))
 	for typ := tensor.Float32; typ <= tensor.Int2; typ++ {
 		if typ == tensor.Complex64 || typ == tensor.Complex128 { // ORT has no such tensors.
 			refused(t, errOf(cgo.NewValue(tensor.Zeros("x", typ, 1))), "NOT_IMPLEMENTED")
+			continue
+		}
+		if !inThisORT(typ) {
 			continue
 		}
 		t.Run(typ.String(), rapid.MakeCheck(func(t *rapid.T) {
@@ -65,6 +74,9 @@ func TestEveryValueSurvivesTheRoundTrip(t *testing.T) {
 
 // ORT numbers these types in its own way, and checks an input's type against the model's.
 func TestRenumberedTypesReachTheModel(t *testing.T) {
+	if !inThisORT(tensor.Int2) {
+		t.Skip("these types need ORT 1.31")
+	}
 	for _, typ := range []tensor.Type{tensor.Float8E8M0, tensor.Uint2, tensor.Int2, tensor.Int4} {
 		m := graph(testmodel.Spec("x", typ, 4), testmodel.Spec("x", typ, 4))
 		m.IRVersion, m.Opsets = 13, map[string]int{"": 25}

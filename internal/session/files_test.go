@@ -120,7 +120,7 @@ func TestBadModel(t *testing.T) {
 
 	graph(tensor.List{square(1, "w")}, tm.Op("Nonsense", "x w", "y")).WriteFile(t, path)
 	_, err := open(t, Source{Path: path}, WeightOptions{}).NewSession(t.Context(), orttest.Env(t), Options{})
-	wantError(t, err, path, "Nonsense")
+	wantError(t, err, "Nonsense")
 }
 
 func TestOverwritingASelfContainedModelChangesNothing(t *testing.T) {
@@ -236,12 +236,14 @@ func TestModelFileAbove2GiB(t *testing.T) {
 	// Mapping in place spares the test a snapshot of 3 GiB.
 	file, err := weightcache.Map(t.Context(), writeHugeModel(t, row))
 	must(t, err)
-	v := &version{files: []*weightcache.File{file}}
-	defer v.free()
+	v := &version{files: []*weightcache.File{file}, refs: 1}
+	m := &Model{version: v}
+	defer m.Close()
 	must(t, v.read(t.Context(), Source{}))
 	if table := v.fixed[0].data; len(v.stub) > 1<<10 || !bytes.HasSuffix(table, row.Bytes()) || len(table) != 3<<30 {
 		t.Errorf("a stub of %d bytes, and a table of %d", len(v.stub), len(table))
 	}
+	answers(t, start(t, m), tensor.List{row})
 }
 
 func TestConcurrentLoadsAndCloses(t *testing.T) {
