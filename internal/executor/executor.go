@@ -125,6 +125,8 @@ func (e *Executor) retryWithAllMemory(batch []*sched.Request) (err error) {
 	if len(e.dropCancelled(batch)) == 0 {
 		return nil
 	}
+	defer func(round func(int) int) { e.RoundRows = round }(e.RoundRows)
+	e.RoundRows = nil // Its filler rows may be what did not fit.
 	e.letGo(batch)
 	e.Cores.Exclusively(func() {
 		if e.Reclaim != nil {
