@@ -35,7 +35,7 @@ type Sim struct {
 
 // Build compiles the stand-in into dir, around the real ONNX Runtime that it finds or fetches.
 func Build(ctx context.Context, dir string) (*Sim, error) {
-	real, err := ortlib.Load(ctx, ortlib.Options{Download: true}, func(path string) (string, error) {
+	genuine, err := ortlib.Load(ctx, ortlib.Options{Download: true}, func(path string) (string, error) {
 		_, err := os.Stat(path)
 		return path, err
 	})
@@ -51,7 +51,7 @@ func Build(ctx context.Context, dir string) (*Sim, error) {
 		return nil, err
 	}
 	return s, Compile(ctx, "-shared", "-fPIC", "-pthread", "-Wall", "-Werror", "-Wl,-Bsymbolic", "-o", s.Library,
-		"-DBOARD_PATH="+strconv.Quote(boardPath), "-DREAL_ORT_PATH="+strconv.Quote(real),
+		"-DBOARD_PATH="+strconv.Quote(boardPath), "-DREAL_ORT_PATH="+strconv.Quote(genuine),
 		filepath.Join(dir, "c", "cudart.c"), filepath.Join(dir, "c", "provider.c"), "-ldl")
 }
 

@@ -2,6 +2,8 @@
 //
 // A runtime gives each device a supervisor goroutine, which owns the device's arena,
 // sessions and lanes, and shares its cores among all models.
+//
+// The CUDA path has been tested against a stand-in for CUDA, and has not run on a GPU.
 package device
 
 import (

@@ -108,10 +108,12 @@ func (l *Lane) reserveDevice(ports []port, views tensor.List) error {
 		if !l.mirrored(p, view) || p.device != nil && p.device.Len() >= need {
 			continue
 		}
+		// The host's buffer may have grown for a run that did not fit, so its size is only a bound.
+		size := min(grow(p.deviceBytes(), need), len(p.host))
 		l.plans.retireOutputs()
 		p.releaseDevice()
 		var err error
-		if p.device, err = l.gpu.allocator.Alloc(len(p.host)); isOutOfMemory(err) {
+		if p.device, err = l.gpu.allocator.Alloc(size); isOutOfMemory(err) {
 			p.device, err = l.gpu.allocator.Alloc(need) // Room to grow is not worth failing for.
 		}
 		if err != nil {

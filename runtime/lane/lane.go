@@ -7,6 +7,7 @@
 // For a session on the CUDA provider, a lane also has an OS thread, a stream, and a
 // buffer on the device behind each of its own, which are then page-locked. A run copies
 // up, waits, computes, copies down and waits, so one lane's copies overlap another's compute.
+// That path has been tested against a stand-in for CUDA, and has not run on a GPU.
 package lane
 
 import (
@@ -216,9 +217,8 @@ func (l *Lane) Stats() Stats {
 	defer l.mu.Unlock()
 	stats := Stats{Bindings: l.bindings, Shapes: len(l.plans.byKey)}
 	l.eachPort(func(p *port) {
-		if stats.BufferBytes += len(p.host); p.device != nil {
-			stats.DeviceBytes += p.device.Len()
-		}
+		stats.BufferBytes += len(p.host)
+		stats.DeviceBytes += p.deviceBytes()
 	})
 	return stats
 }

@@ -102,6 +102,13 @@ func (p *port) release() {
 	p.host, p.buffer, p.staging, p.texts = nil, nil, nil, tensor.Tensor{}
 }
 
+func (p *port) deviceBytes() int {
+	if p.device == nil {
+		return 0
+	}
+	return p.device.Len()
+}
+
 func (p *port) releaseDevice() {
 	p.device.Close()
 	p.device = nil

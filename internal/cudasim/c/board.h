@@ -39,7 +39,6 @@ enum row {
   RefuseLocks,
   DriverError,
   DriverMissing,
-  CPUOnly,
   CuDNNMissingAtLoad,
   CuDNNMissingAtRun,
   ROWS

@@ -96,7 +96,7 @@ static int place_of(const char* name, int device) {
 static OrtStatus* GetAvailableProviders(char*** names, int* count) {
   static char* all[] = {"CPUExecutionProvider", "CUDAExecutionProvider"};
   *names = all;
-  *count = board[CPUOnly][0] ? 1 : 2;
+  *count = 2;
   return NULL;
 }
 
@@ -120,7 +120,7 @@ static OrtStatus* UpdateCUDAProviderOptions(OrtCUDAProviderOptionsV2* o, const c
       o->tf32 = atoi(values[i]);
     } else if (strcmp(keys[i], "cudnn_conv_algo_search") == 0) {
       o->heuristic = strcmp(values[i], "HEURISTIC") == 0;
-    } else {
+    } else if (strcmp(keys[i], "enable_cuda_graph") != 0) {
       return failure("Unknown provider option");
     }
   }
