@@ -91,7 +91,10 @@ func (s *spec) plan(l load, capacity float64) (t turn, rounds int) {
 }
 
 func (t turn) scaled(factor float64) turn {
-	t.count = int(math.Ceil(float64(t.count) * factor))
+	whole := t.count > 0 && !t.cutOff()
+	if t.count = int(math.Ceil(float64(t.count) * factor)); whole {
+		t.callers = min(t.callers, t.count)
+	}
 	t.duration = time.Duration(float64(t.duration) * factor)
 	return t
 }

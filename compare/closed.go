@@ -11,7 +11,7 @@ import (
 
 // server is a contender in this process. All of them are driven by the same code.
 type server interface {
-	// call answers a request. Unless keep is set, the output is not read.
+	// call answers a request. Unless keep is set, it may return no output.
 	call(ctx context.Context, request int, keep bool) ([]float32, error)
 	// stream answers all requests, and hands the answers to sink on the calling goroutine.
 	stream(ctx context.Context, requests iter.Seq[int], sink func(answer))
@@ -36,16 +36,32 @@ const (
 	streamBuffer = 256
 	// timedEvery spares most requests of a light model the clock, which costs a tenth of tiny's.
 	timedEvery = 61
-	// checkedHeavy is how many answers of a heavy model are checked in each turn.
-	checkedHeavy = 4
 )
 
-// keeps says which answers are checked: the first ones and, of a light model, some all along.
-func (m *model) keeps(request int) bool {
-	if m.heavy() {
-		return request < checkedHeavy
+// checks says which answers of a turn are checked: the first so many, and one in every so many.
+func (s *spec) checks() (first, every int) {
+	switch {
+	case s.slow:
+		return 4, 16
+	case s.heavy(): // Keeping an answer of megabytes costs a fixed session a copy.
+		return 1, 1024
 	}
-	return request < 64 || request&1023 == 0
+	return 64, 1024
+}
+
+func (s *spec) keeps(request int) bool {
+	first, every := s.checks()
+	return request < first || request&(every-1) == 0 // every is a power of two
+}
+
+// growStack gives a new goroutine the stack of a caller that has been running for a while.
+// Otherwise a short turn with 10,000 callers would measure the copying of stacks.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [4 << 10]byte
+	frame[i%len(frame)] = 1
+	return frame[0]
 }
 
 // together runs so many callers from one moment, which it passes to them, and adds up their samples.
@@ -57,6 +73,7 @@ func together(callers int, caller func(id int, start time.Time) (sample, error))
 	ready.Add(callers)
 	for id := range callers {
 		done.Go(func() {
+			growStack(id)
 			ready.Done()
 			<-gate
 			samples[id], errs[id] = caller(id, start)
@@ -120,7 +137,7 @@ func (m *model) countedLoop(ctx context.Context, s server, t turn) (sample, erro
 			if request >= t.count && !t.cutOff() {
 				break
 			}
-			output, err := s.call(ctx, request, m.isText() || m.keeps(request)) // Texts may be answered in any order.
+			output, err := s.call(ctx, request, m.keeps(request))
 			if err != nil {
 				if ctx.Err() != nil {
 					break
@@ -133,7 +150,7 @@ func (m *model) countedLoop(ctx context.Context, s server, t turn) (sample, erro
 			}
 			own.elapsed = time.Since(start)
 			own.work, own.latencies = own.work+m.weight(request), append(own.latencies, own.elapsed-before)
-			if output != nil && (place <= checkedHeavy || m.keeps(request)) {
+			if first, _ := m.checks(); output != nil && (place <= first || m.keeps(request)) { // The first requests may never be answered.
 				own.kept = append(own.kept, answer{request: request, output: output})
 			}
 			if place == t.count {

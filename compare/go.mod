@@ -6,6 +6,7 @@ require (
 	github.com/klauspost/cpuid/v2 v2.4.2
 	github.com/ortlane/ortlane v0.0.0
 	github.com/yalue/onnxruntime_go v1.38.0
+	go.uber.org/goleak v1.3.0
 	golang.org/x/sys v0.51.0
 	gonum.org/v1/plot v0.17.0
 )

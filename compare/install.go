@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
@@ -33,19 +34,19 @@ const modelsVariable = "ORTLANE_BENCH_MODELS"
 type export struct {
 	file     string
 	packages []string
-	command  func(dir string) []string // relative to this module
+	script   string   // relative to this module
+	before   []string // the script's arguments around the folder that it writes to
+	after    []string
 }
 
 var (
 	trees = export{
-		"trees.onnx", []string{"scikit-learn==1.9.1", "skl2onnx==1.20.0", "onnx==1.24.0"},
-		func(dir string) []string { return []string{"python/trees.py", dir} },
+		file: "trees.onnx", script: "python/trees.py",
+		packages: []string{"scikit-learn==1.9.1", "skl2onnx==1.20.0", "onnx==1.24.0"},
 	}
 	resNet = export{
-		"resnet18-script.onnx", []string{"torch==2.16.0", "timm==1.0.32", "transformers==4.57.6", "onnx==1.24.0", "onnxscript==0.7.2"},
-		func(dir string) []string {
-			return []string{"../internal/batchcheck/testdata/export.py", "torch", dir, "resnet18"}
-		},
+		file: "resnet18-script.onnx", script: "../internal/batchcheck/testdata/export.py", before: []string{"torch"}, after: []string{"resnet18"},
+		packages: []string{"torch==2.13.0", "torchvision==0.28.0", "timm==1.0.32", "transformers==5.27.1", "onnx==1.24.0", "onnxscript==0.7.2"},
 	}
 )
 
@@ -71,20 +72,30 @@ func (e export) path(ctx context.Context, log *slog.Logger) (string, error) {
 	if err != nil || exists(path) {
 		return path, err
 	}
+	if err := e.make(ctx, log, path); err != nil {
+		return "", fmt.Errorf("exporting %s, which is in no folder that %s names: %w", e.file, modelsVariable, err)
+	}
+	return path, nil
+}
+
+func (e export) make(ctx context.Context, log *slog.Logger, path string) error {
+	if !exists(e.script) {
+		return fmt.Errorf("%s is not here; run this command in the repository, as go -C compare run", e.script)
+	}
 	python, err := environment(ctx, log, "export", e.packages)
 	if err != nil {
-		return "", fmt.Errorf("%w; or put %s in the folder that %s names", err, e.file, modelsVariable)
+		return err
 	}
 	staging, err := os.MkdirTemp(filepath.Dir(path), "staging-")
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer os.RemoveAll(staging)
 	log.Info("exporting", "model", path)
-	if err := execute(ctx, python, e.command(staging)...); err != nil {
-		return "", err
+	if err := execute(ctx, python, slices.Concat([]string{e.script}, e.before, []string{staging}, e.after)...); err != nil {
+		return err
 	}
-	return path, os.Rename(filepath.Join(staging, e.file), path)
+	return os.Rename(filepath.Join(staging, e.file), path)
 }
 
 // environment returns the interpreter of a virtual environment with the packages, which it makes once.

@@ -53,11 +53,18 @@ type threading struct {
 }
 
 func (th threading) String() string {
-	name := fmt.Sprintf("%d runs × %d threads", th.Runs, th.Threads)
+	name := counted(th.Runs, "run") + " × " + counted(th.Threads, "thread")
 	if th.Threads > 1 && !th.Spin {
 		name += ", no spinning"
 	}
 	return name
+}
+
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 func (m *model) threadings(t turn) []threading {
@@ -100,6 +107,8 @@ func tokenBudgets(t turn, th threading) []int {
 		return []int{512}
 	case t.kind == oneStream || t.callers == saturating.callers:
 		return []int{128, 256, 512}
+	case t.callers > saturating.callers:
+		return []int{128, 256}
 	}
 	return []int{128}
 }
@@ -140,8 +149,8 @@ func (m *model) yardsticks(t turn) (all []contender) {
 	case !m.heavy():
 		single(emptyStream, m.openEmptyStream)
 	case m.isText():
-		single(onePerCore, m.openGrouped(t.count, func(w *workload.Work) [][]int { return w.InArrivalOrder(1) }))
-		single(unpadded, m.openGrouped(t.count, func(w *workload.Work) [][]int { return w.ByExactLength(256) }))
+		single(onePerCore, m.openGrouped(func(w *workload.Work) [][]int { return w.InArrivalOrder(1) }))
+		single(unpadded, m.openGrouped(func(w *workload.Work) [][]int { return w.ByExactLength(256) }))
 	case m.slow:
 		var settings []setting
 		for _, th := range m.threadings(t) {
@@ -175,7 +184,7 @@ func (m *model) dynamicSettings(t turn) (settings []setting) {
 			settings = append(settings, setting{th.String(), m.openDynamic(th, th.Runs)})
 		}
 		// Each call into C may take a thread, so many callers need some limit.
-		switch name := fmt.Sprintf("%d threads, no limit on runs", th.Threads); {
+		switch name := "any number of runs × " + counted(th.Threads, "thread"); {
 		case t.kind == oneStream, th.Threads > 1 && !th.Spin:
 		case t.kind == closedLoop && (t.callers <= th.Runs || !m.heavy() && t.callers <= saturating.callers):
 			settings = append(settings, setting{name, m.openDynamic(th, 0)})
@@ -227,11 +236,14 @@ func (m *model) pythonSettings(t turn, engine string) (settings []setting) {
 			base.Runs = min(base.Runs, t.callers)
 		}
 		add := func(s pythonSetting, name string) {
-			prefix := base.threading.String()
-			if !m.slow && s.Runs > 1 { // Short runs would wait for the interpreter's lock.
-				s.processes, s.Runs, prefix = s.Runs, 1, prefix+", a process each"
+			name = base.threading.String() + name
+			if m.slow || s.Runs == 1 {
+				settings = append(settings, setting{name, m.openPython(s)})
 			}
-			settings = append(settings, setting{prefix + name, m.openPython(s)})
+			if s.Runs > 1 && (!m.slow || s.Runs >= 8) { // Short runs, or many, would wait for the interpreter's lock.
+				s.processes, s.Runs = s.Runs, 1
+				settings = append(settings, setting{name + ", in processes", m.openPython(s)})
+			}
 		}
 		add(base, "")
 		if m.isText() {
@@ -239,6 +251,10 @@ func (m *model) pythonSettings(t turn, engine string) (settings []setting) {
 				sorted := base
 				sorted.Rows, sorted.Tokens = streamBuffer, tokens
 				add(sorted, fmt.Sprintf(", sorted, %d tokens", tokens))
+			}
+			if whole := base; engine == "fastembed" && th.Runs == 1 && (t.kind == oneStream || t.load == saturating) {
+				whole.Rows = streamBuffer
+				add(whole, ", its own sorting")
 			}
 			continue
 		}

@@ -9,6 +9,7 @@ import (
 	"os"
 	goruntime "runtime"
 	"slices"
+	"sync"
 	"time"
 
 	ort "github.com/yalue/onnxruntime_go"
@@ -24,12 +25,12 @@ type bench struct {
 	results *results
 	runtime *runtime.Runtime
 	scratch string
+	// peerPython finds or makes the peers' interpreter, and tries only once.
+	peerPython func() (string, error)
 }
 
-func measureAll(ctx context.Context, o options, all *results, log *slog.Logger) error {
-	if !slices.ContainsFunc(specs, func(s *spec) bool { return len(o.chosenLoads(s.name)) > 0 }) {
-		return fmt.Errorf("no case matches %q; cases have names such as tiny/1, ranker/256, minilm/stream and trees/poisson50", o.only)
-	}
+// measureAll goes on to the next model when one fails, and returns all the failures.
+func measureAll(ctx context.Context, o options, models []*spec, all *results, log *slog.Logger) error {
 	rt, err := runtime.Open(ctx, runtime.Config{Download: true, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
@@ -45,12 +46,17 @@ func measureAll(ctx context.Context, o options, all *results, log *slog.Logger) 
 	defer ort.DestroyEnvironment() //nolint:errcheck // Nothing depends on it.
 
 	b := &bench{options: o, log: log, results: all, runtime: rt}
-	for _, s := range specs {
-		if err := b.measureModel(ctx, s); err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
+	b.peerPython = sync.OnceValues(func() (string, error) { return environment(ctx, log, "peers", peerPackages()) })
+	var failures []error
+	for _, s := range models {
+		if err := b.measureModel(ctx, s); ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			log.Error("skipping the rest of a model; the reason follows the report", "model", s.name)
+			failures = append(failures, fmt.Errorf("%s: %w", s.name, err))
 		}
 	}
-	return nil
+	return errors.Join(failures...)
 }
 
 func (b *bench) measureModel(ctx context.Context, s *spec) (err error) {
@@ -58,8 +64,7 @@ func (b *bench) measureModel(ctx context.Context, s *spec) (err error) {
 	if len(chosen) == 0 {
 		return nil
 	}
-	needsCapacity := slices.ContainsFunc(chosen, func(l load) bool { return l.kind == poisson })
-	if needsCapacity && b.results.capacity(s.name) == 0 && !slices.Contains(chosen, saturating) {
+	if b.needsCapacity(s.name) && b.results.capacity(s.name) == 0 && !slices.Contains(chosen, saturating) {
 		chosen = slices.Insert(chosen, 0, saturating)
 	}
 	if b.scratch, err = os.MkdirTemp("", "ortlane-compare-"); err != nil {
@@ -75,6 +80,7 @@ func (b *bench) measureModel(ctx context.Context, s *spec) (err error) {
 		start := time.Now()
 		result, err := b.measureCase(ctx, m, l)
 		if err != nil {
+			delete(b.results.Cases, caseName(s.name, l)) // or a saved result would pass for this one
 			return fmt.Errorf("load %s: %w", l.name, err)
 		}
 		b.results.Cases[caseName(s.name, l)] = result
@@ -101,6 +107,7 @@ type sample struct {
 	behind    bool
 	kept      []answer // to be checked once the clock has stopped
 	pooled    bool
+	meanBatch float64
 }
 
 // finalist is a setting that is open, and how it has done.
@@ -113,11 +120,12 @@ type finalist struct {
 func (b *bench) measureCase(ctx context.Context, m *model, l load) (*caseResult, error) {
 	name := caseName(m.name, l)
 	t, rounds := m.plan(l, b.results.capacity(m.name))
+	lineup := m.lineup(t)
 	t, rounds = t.scaled(b.scale), cmp.Or(b.rounds, rounds)
-	result := &caseResult{Offered: t.rate}
+	result := &caseResult{Scale: b.scale, Offered: t.rate}
 	var players []player
-	for _, c := range m.lineup(t) {
-		if c.name != ortlane && !b.admits(name, c.name) {
+	for _, c := range lineup {
+		if !b.admits(m.name, l, c.name) {
 			continue
 		}
 		if saved := b.results.Cases[name].entry(c.name); b.reuse && saved != nil {
@@ -125,7 +133,7 @@ func (b *bench) measureCase(ctx context.Context, m *model, l load) (*caseResult,
 				c.settings = c.settings[i : i+1]
 			}
 		}
-		best, err := m.search(ctx, c.settings, t)
+		best, err := m.search(ctx, c, t)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", c.name, err)
 		}
@@ -155,7 +163,7 @@ func (b *bench) measureCase(ctx context.Context, m *model, l load) (*caseResult,
 
 // search tries every setting once, and then the best few again in turns. The
 // rounds that are reported come afterwards, so a lucky trial does not count.
-func (m *model) search(ctx context.Context, settings []setting, t turn) (_ *finalist, err error) {
+func (m *model) search(ctx context.Context, c contender, t turn) (_ *finalist, err error) {
 	const searchSeed = 1 << 32
 	places, replays, margin := 3, 3, 1.5
 	if m.slow {
@@ -179,19 +187,21 @@ func (m *model) search(ctx context.Context, settings []setting, t turn) (_ *fina
 		if err != nil {
 			return fmt.Errorf("%s: %w", f.setting, err)
 		}
+		m.bench.log.Debug("tried", "case", caseName(m.name, t.load), "contender", c.name, "setting", f.setting,
+			"rate", figure(outcome.Rate), "p99", duration(outcome.P99))
 		f.costs = append(f.costs, outcome.cost(t.kind))
 		return nil
 	}
 
-	for _, s := range settings {
+	for _, s := range c.settings {
 		p, err := s.open(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", s.name, err)
 		}
 		f := &finalist{player: p, setting: s.name}
 		field = append(field, f)
-		if _, err = p.play(ctx, m.warmUp(t)); err == nil && len(settings) > 1 {
-			err = try(f, 0)
+		if _, err = p.play(ctx, m.warmUp(t)); err == nil {
+			err = try(f, 0) // A sole setting too, so that all start the rounds equally warm.
 		}
 		if err != nil {
 			return nil, err
@@ -240,7 +250,8 @@ func (m *model) take(ctx context.Context, p player, t turn) (round, error) {
 	slices.Sort(s.lags)
 	return round{
 		Rate: s.work / s.elapsed.Seconds(), P50: quantile(s.latencies, 0.5), P99: quantile(s.latencies, 0.99),
-		Timed: len(s.latencies), Checked: len(s.kept), LagP99: quantile(s.lags, 0.99), Behind: s.behind, Background: background,
+		Timed: len(s.latencies), Checked: len(s.kept), LagP99: quantile(s.lags, 0.99), Behind: s.behind,
+		Background: background, MeanBatch: s.meanBatch,
 	}, nil
 }
 

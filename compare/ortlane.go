@@ -20,7 +20,14 @@ func (m *model) openOrtlane(cfg runtime.ModelConfig) opener {
 	}
 	return func(ctx context.Context) (player, error) {
 		loaded, err := m.bench.runtime.Load(ctx, m.Path, cfg)
-		return m.drive(ortlaneServer{m, loaded}), err
+		p := m.drive(ortlaneServer{m, loaded})
+		return player{close: p.close, play: func(ctx context.Context, t turn) (sample, error) {
+			before := loaded.Stats()
+			s, err := p.play(ctx, t)
+			after := loaded.Stats()
+			s.meanBatch = runtime.Stats{Rows: after.Rows - before.Rows, Runs: after.Runs - before.Runs}.MeanBatch()
+			return s, err
+		}}, err
 	}
 }
 
@@ -35,7 +42,7 @@ func (s ortlaneServer) governing(ctx context.Context) context.Context {
 
 func (s ortlaneServer) call(ctx context.Context, request int, keep bool) ([]float32, error) {
 	outputs, err := s.loaded.Infer(s.governing(ctx), s.Request(request)...)
-	if err != nil || !keep {
+	if err != nil || !keep && !s.heavy() {
 		return nil, err
 	}
 	return tensor.Data[float32](outputs[0])

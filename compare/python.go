@@ -33,14 +33,16 @@ type pythonSetting struct {
 // The child generates the load and keeps the time, so no pipe is in the measurement.
 type pythonTurn struct {
 	pythonSetting
-	First    int           `json:"first"`
-	Stride   int           `json:"stride"`
-	Callers  int           `json:"callers"`
-	Count    int           `json:"count"`
-	Duration time.Duration `json:"duration"`
-	Grace    time.Duration `json:"grace"`
-	Arrivals int           `json:"arrivals"` // so many send times follow the message
-	Heavy    bool          `json:"heavy"`
+	First     int           `json:"first"`
+	Stride    int           `json:"stride"`
+	Callers   int           `json:"callers"`
+	Count     int           `json:"count"`
+	Duration  time.Duration `json:"duration"`
+	Grace     time.Duration `json:"grace"`
+	Arrivals  int           `json:"arrivals"` // so many send times follow the message
+	Heavy     bool          `json:"heavy"`
+	KeepFirst int           `json:"keep_first"`
+	KeepEvery int           `json:"keep_every"`
 }
 
 // pythonReply is followed by Times durations, and then by the outputs that were kept.
@@ -77,12 +79,14 @@ func (m *model) openPython(s pythonSetting) opener {
 }
 
 func (m *model) startChild(ctx context.Context) error {
-	python, err := environment(ctx, m.bench.log, "peers", peerPackages())
-	if err == nil && len(m.children) == 0 {
-		err = m.describe(ctx)
-	}
+	python, err := m.bench.peerPython()
 	if err != nil {
-		return err
+		return fmt.Errorf("%w\n-python=false leaves out the Python peers", err)
+	}
+	if len(m.children) == 0 {
+		if err := m.describe(ctx); err != nil {
+			return err
+		}
 	}
 	cmd := exec.CommandContext(ctx, python, "-c", peerScript, m.bench.scratch)
 	// Idle BLAS threads spin, and nothing here uses them.
@@ -136,13 +140,14 @@ func (m *model) playPython(s pythonSetting, t turn) (total sample, err error) {
 	// No process may be left without work.
 	stride := min(s.processes, cmp.Or(len(t.schedule), t.callers), cmp.Or(t.count, s.processes))
 	children := m.children[:stride]
+	keepFirst, keepEvery := m.checks()
 	for first, c := range children {
 		share := func(n int) int { return (n + stride - 1 - first) / stride }
 		var schedule []int64
 		for i := first; i < len(t.schedule); i += stride {
 			schedule = append(schedule, int64(t.schedule[i]))
 		}
-		order := pythonTurn{s, first, stride, share(t.callers), share(t.count), t.duration, t.grace, len(schedule), m.heavy()}
+		order := pythonTurn{s, first, stride, share(t.callers), share(t.count), t.duration, t.grace, len(schedule), m.heavy(), keepFirst, keepEvery}
 		if err := cmp.Or(json.NewEncoder(c.in).Encode(order), binary.Write(c.in, binary.NativeEndian, schedule)); err != nil {
 			return total, err
 		}

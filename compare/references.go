@@ -52,23 +52,21 @@ func (m *model) openEmptyStream(context.Context) (player, error) {
 	return looped(m.EmptyStream(emptyStream), func() {}), nil
 }
 
-// openGrouped runs the first count texts on plain ORT, in groups that are joined beforehand.
-func (m *model) openGrouped(count int, group func(*workload.Work) [][]int) opener {
-	return func(ctx context.Context) (player, error) {
+// openGrouped runs a turn's texts on plain ORT, in groups that are joined before the clock starts.
+func (m *model) openGrouped(group func(*workload.Work) [][]int) opener {
+	play := func(ctx context.Context, t turn) (sample, error) {
 		w := &workload.Work{Path: m.Path, Answers: m.Answers}
 		var weight float64
-		for i := range count {
+		for i := range t.count {
 			w.Requests, weight = append(w.Requests, m.Request(i)), weight+m.weight(i)
 		}
 		loop, err := w.Batches(ctx, "", m.plain, group(w))
-		p := weighed(looped(loop, func() {}), weight/float64(count))
-		return player{close: p.close, play: func(ctx context.Context, t turn) (sample, error) {
-			if t.count != count { // A warm-up, which the shared session does not need.
-				return sample{}, nil
-			}
-			return p.play(ctx, t)
-		}}, err
+		if err != nil {
+			return sample{}, err
+		}
+		return weighed(looped(loop, nil), weight/float64(t.count)).play(ctx, t)
 	}
+	return func(context.Context) (player, error) { return player{play: play, close: func() {}}, nil }
 }
 
 // openAt256 is ortlane with 256 callers, in the rounds of another load.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -19,11 +20,14 @@ func (md *markdown) table(columns ...string) {
 	md.printf("%s|\n", strings.Repeat("|---", len(columns)))
 }
 
-func report(all *results) string {
+func report(all *results, rows []target) string {
 	var md, matrix markdown
 	md.printf("## Targets\n\n")
+	if slices.ContainsFunc(slices.Collect(maps.Values(all.Cases)), func(c *caseResult) bool { return c.Scale < 1 }) {
+		md.printf("Turns were shortened with `-scale`, so these figures are rough.\n\n")
+	}
 	md.table("Work", "Measured", "Target", "Result")
-	for _, t := range targets {
+	for _, t := range rows {
 		measured, v := t.judge(all)
 		md.row(t.work, measured, t.goal, v.String())
 	}
@@ -43,7 +47,7 @@ func report(all *results) string {
 			}
 			matrix.caseRows(l, c)
 			if peer, lead := c.winner(); peer != "" {
-				wins = append(wins, []string{caseName(s.name, l), peer, times(lead), times(c.against(control))})
+				wins = append(wins, []string{caseName(s.name, l), peer, times(lead), percent(c.noise())})
 			}
 		}
 	}
@@ -52,14 +56,15 @@ func report(all *results) string {
 	if len(wins) == 0 {
 		md.printf("In none of the cases measured.\n")
 	} else {
-		md.table("Case", "Best peer", "Its lead", "Control")
+		md.table("Case", "Best peer", "Its lead", "Noise")
 	}
 	for _, win := range wins {
 		md.row(win...)
 	}
 	md.printf("\n## All cases\n\nFigures are medians over the rounds. A lead is how many times faster than ortlane a contender is, "+
 		"by p99 under Poisson arrivals and otherwise by rate. It is bold where a peer wins. "+
-		"The lead of %q is the control, which would be 1 without noise.\n%s", control, matrix.String())
+		"The lead of %q is the control, which would be 1 without noise. "+
+		"Noise is how much it differs from ortlane in the median round.\n%s", control, matrix.String())
 	m := all.Machine
 	md.printf("\n## Hardware\n\n%s (%s), %d cores, %s, %s, ONNX Runtime %s.\n", m.Processor, m.Vectors, m.Cores, m.System, m.Go, m.ORT)
 	return md.String()
@@ -94,6 +99,11 @@ func (md *markdown) caseRows(l load, c *caseResult) {
 		if e.behind() {
 			rate, p50, p99, lead = rate+", falls behind", "≥ "+p50, "≥ "+p99, ""
 		}
+		if batch := e.median(func(r round) float64 { return r.MeanBatch }); e.Contender == control {
+			notes = append(notes, "noise "+percent(c.noise()))
+		} else if batch > 0 {
+			notes = append(notes, "mean batch "+figure(batch))
+		}
 		if lag := e.median(func(r round) float64 { return r.LagP99 }); lag > 0 {
 			notes = append(notes, "p99 of sending "+duration(lag))
 		}
@@ -106,6 +116,8 @@ func (md *markdown) caseRows(l load, c *caseResult) {
 }
 
 func times(ratio float64) string { return fmt.Sprintf("%.2f×", ratio) }
+
+func percent(factor float64) string { return fmt.Sprintf("%.1f%%", 100*(factor-1)) }
 
 // figure rounds to three digits, and separates thousands.
 func figure(v float64) string {

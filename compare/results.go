@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -15,8 +16,12 @@ import (
 	"github.com/ortlane/ortlane/bindings/cgo"
 )
 
+// formatVersion changes when saved results can no longer be read.
+const formatVersion = 1
+
 // results is what -json saves.
 type results struct {
+	Version int
 	Machine machine
 	Cases   map[string]*caseResult
 }
@@ -41,6 +46,7 @@ func thisMachine() machine {
 
 // caseResult is the rounds of one case. It is replaced whole, since only turns of one round compare.
 type caseResult struct {
+	Scale   float64 // of the turns' length
 	Offered float64 `json:",omitzero"` // requests per second
 	Entries []*entry
 }
@@ -60,6 +66,7 @@ type round struct {
 	LagP99     float64 `json:",omitzero"` // of sends behind their schedule
 	Behind     bool    `json:",omitzero"`
 	Background float64 `json:",omitzero"` // steps per second of the busy goroutines
+	MeanBatch  float64 `json:",omitzero"` // ortlane's rows per run
 }
 
 func (r round) rate() float64 { return r.Rate }
@@ -78,7 +85,10 @@ func (all *results) mergeFile(path string) error {
 	var saved results
 	data, err := os.ReadFile(path)
 	if err == nil {
-		err = json.Unmarshal(data, &saved)
+		err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), &saved)
+	}
+	if err == nil && saved.Version != formatVersion {
+		err = fmt.Errorf("they have version %d, not %d; measure again with -json", saved.Version, formatVersion)
 	}
 	if err == nil {
 		err = all.merge(&saved)
@@ -91,7 +101,7 @@ func (all *results) mergeFile(path string) error {
 
 func (all *results) merge(other *results) error {
 	if all.Cases == nil {
-		all.Machine, all.Cases = other.Machine, map[string]*caseResult{}
+		*all = results{formatVersion, other.Machine, map[string]*caseResult{}}
 	}
 	if all.Machine != other.Machine {
 		return fmt.Errorf("results from %v cannot join those from %v", other.Machine, all.Machine)
@@ -116,6 +126,12 @@ func (all *results) save(path string) error {
 		return err
 	}
 	return os.WriteFile(path, append(data, '\n'), 0o644)
+}
+
+func (all *results) filter(keep func(name string) bool) *results {
+	kept := maps.Clone(all.Cases)
+	maps.DeleteFunc(kept, func(name string, _ *caseResult) bool { return !keep(name) })
+	return &results{all.Version, all.Machine, kept}
 }
 
 // capacity is the best rate of ortlane or any peer with 256 callers, or 0 if that is not measured.
@@ -143,9 +159,25 @@ func (c *caseResult) entry(contender string) *entry {
 // against returns the median over the rounds of ortlane's cost, divided by the sum of
 // the others' costs. Below 1, ortlane is ahead. It is NaN if any was not measured.
 func (c *caseResult) against(others ...string) float64 {
+	if ratios := c.ratios(others); ratios != nil {
+		return median(ratios)
+	}
+	return math.NaN()
+}
+
+// noise is the factor by which two turns of ortlane differ in the median round: 1 on a perfect machine.
+func (c *caseResult) noise() float64 {
+	ratios := c.ratios([]string{control})
+	for i, ratio := range ratios {
+		ratios[i] = max(ratio, 1/ratio)
+	}
+	return max(median(ratios), 1)
+}
+
+func (c *caseResult) ratios(others []string) []float64 {
 	own, kind := c.entry(ortlane), closedLoop
 	if own == nil {
-		return math.NaN()
+		return nil
 	}
 	if c.Offered > 0 {
 		kind = poisson
@@ -156,13 +188,13 @@ func (c *caseResult) against(others ...string) float64 {
 		for _, name := range others {
 			other := c.entry(name)
 			if other == nil {
-				return math.NaN()
+				return nil
 			}
 			sum += other.Rounds[r].cost(kind)
 		}
 		ratios[r] = own.Rounds[r].cost(kind) / sum
 	}
-	return median(ratios)
+	return ratios
 }
 
 func (e *entry) median(of func(round) float64) float64 {

@@ -19,13 +19,14 @@ type bound struct {
 }
 
 type target struct {
+	name       string // for -targets
 	work, goal string
 	bounds     []bound
 }
 
 var (
-	rankerPeers = []string{yalueFixed, yalueDynamic, yalueBatcher, pythonORT}
-	textPeers   = []string{yalueDynamic, yalueBatcher, pythonORT, fastembed}
+	goPeers   = []string{yalueFixed, yalueDynamic, yalueBatcher}
+	textPeers = []string{yalueDynamic, yalueBatcher, pythonORT, fastembed}
 )
 
 func costAtMost(name string, limit float64, others ...string) bound {
@@ -36,46 +37,40 @@ func rateAtLeast(name string, limit float64, others ...string) bound {
 	return bound{name: name, others: others, limit: limit, rate: true}
 }
 
+func (b bound) strictly() bound {
+	b.strict = true
+	return b
+}
+
 var targets = []target{
-	{"ranker, 256 callers", "at most 1.25× the floor; no slower than the timer batcher at its best",
+	{"ranker", "ranker, 256 callers", "at most 1.25× the floor; no slower than the timer batcher at its best",
 		[]bound{costAtMost("ranker/256", 1.25, floor), costAtMost("ranker/256", 1, yalueBatcher)}},
-	{"tiny, 256 callers", "at least 5× yalue unbatched",
+	{"tiny", "tiny, 256 callers", "at least 5× yalue unbatched",
 		[]bound{rateAtLeast("tiny/256", 5, yalueFixed, yalueDynamic)}},
-	{"tiny, one `Stream`", "at most 2× the sum of the floor and an empty stream",
+	{"stream", "tiny, one `Stream`", "at most 2× the sum of the floor and an empty stream",
 		[]bound{{name: "tiny/stream", others: []string{floor, emptyStream}, summed: true, limit: 2}}},
-	{"tiny and ranker, one caller", "no slower than yalue's dynamic session",
+	{"single", "tiny and ranker, one caller", "no slower than yalue's dynamic session",
 		[]bound{costAtMost("tiny/1", 1, yalueDynamic), costAtMost("ranker/1", 1, yalueDynamic)}},
-	{"MiniLM, mixed lengths", "at least 1.1× one text per core, 0.9× the rate with no padding, and ahead of every peer",
+	{"text", "MiniLM, mixed lengths", "at least 1.1× one text per core, 0.9× the rate with no padding, and ahead of every peer",
 		[]bound{rateAtLeast("minilm/stream", 1.1, onePerCore), rateAtLeast("minilm/stream", 0.9, unpadded),
-			{name: "minilm/stream", others: textPeers, limit: 1, rate: true, strict: true}}},
-	{"MiniLM and ResNet-18, one caller", "at most 1.10× the latency of plain ORT on all cores",
+			rateAtLeast("minilm/stream", 1, textPeers...).strictly()}},
+	{"latency", "MiniLM and ResNet-18, one caller", "at most 1.10× the latency of plain ORT on all cores",
 		[]bound{costAtMost("minilm/1", 1.1, allCores), costAtMost("resnet18/1", 1.1, allCores)}},
-	{"ResNet-18, saturated", "at least 0.95× the best fixed lanes, threads and batch",
+	{"resnet", "ResNet-18, saturated", "at least 0.95× the best fixed lanes, threads and batch",
 		[]bound{rateAtLeast("resnet18/stream", 0.95, bestFixed, floor)}},
-	{"10,000 callers", "at least 0.8× the rate at 256", crowdBounds()},
-	{"ranker, Poisson at 50%", "p99 below every peer's",
-		[]bound{{name: "ranker/poisson50", others: rankerPeers, limit: 1, strict: true}}},
-	{"ranker, every core busy", "no slower than the best peer",
-		[]bound{costAtMost("ranker/busy", 1, rankerPeers...)}},
+	{"crowd", "10,000 callers", "at least 0.8× the rate at 256", crowdBounds()},
+	{"poisson", "ranker, Poisson at 50%", "p99 below every peer's",
+		[]bound{costAtMost("ranker/poisson50", 1, goPeers...).strictly(), costAtMost("ranker/poisson50", 1, pythonORT).strictly()}},
+	{"busy", "ranker, every core busy", "no slower than the best peer",
+		[]bound{costAtMost("ranker/busy", 1, goPeers...), costAtMost("ranker/busy", 1, pythonORT)}},
 }
 
 func crowdBounds() (bounds []bound) {
-	for _, model := range []string{"tiny", "ranker", "relay", "trees", "minilm", "resnet18"} {
-		bounds = append(bounds, rateAtLeast(model+"/10000", 0.8, at256))
+	for _, s := range specs {
+		bounds = append(bounds, rateAtLeast(s.name+"/10000", 0.8, at256))
 	}
 	return bounds
 }
-
-// targetCases lists the contenders that the targets need in each case.
-var targetCases = func() map[string][]string {
-	needs := map[string][]string{"ranker/256": slices.Clone(rankerPeers)} // They set the capacity.
-	for _, t := range targets {
-		for _, b := range t.bounds {
-			needs[b.name] = append(needs[b.name], b.others...)
-		}
-	}
-	return needs
-}()
 
 type verdict int
 
@@ -106,9 +101,9 @@ func (b bound) judge(c *caseResult) (measured string, v verdict) {
 	if strongest == nil {
 		return "", unmeasured
 	}
-	value, slack, measure := worst, b.limit-worst, "time"
+	value, room, measure := worst, b.limit/worst, "time" // room is above 1 where the bound holds
 	if b.rate {
-		value, slack, measure = 1/worst, 1/worst-b.limit, "rate"
+		value, room, measure = 1/worst, 1/worst/b.limit, "rate"
 	}
 	if c.Offered > 0 {
 		measure = "p99"
@@ -117,8 +112,11 @@ func (b bound) judge(c *caseResult) (measured string, v verdict) {
 	if c.entry(ortlane).behind() {
 		return measured + ", but falls behind", missed
 	}
-	if slack < 0 || b.strict && slack == 0 {
+	if room < 1 || b.strict && room == 1 {
 		v = missed
+	}
+	if noise := c.noise(); max(room, 1/room) < noise {
+		measured += " (within the noise of " + percent(noise) + ")"
 	}
 	return measured, v
 }
@@ -130,7 +128,7 @@ func (t target) judge(all *results) (measured string, worst verdict) {
 		if worst = max(worst, v); line == "" {
 			continue
 		}
-		if b.name != t.bounds[0].name || b.name != t.bounds[len(t.bounds)-1].name {
+		if t.bounds[0].name != t.bounds[len(t.bounds)-1].name {
 			model, _, _ := strings.Cut(b.name, "/")
 			line = model + ": " + line
 		}

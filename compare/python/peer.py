@@ -101,7 +101,7 @@ class Turn:
             if order.count and self.answered == order.count:
                 return
             self.length += LENGTHS[request % DISTINCT]
-        if self.answered < (4 if order.heavy else 64) or not order.heavy and self.answered & 1023 == 0:
+        if self.answered < order.keep_first or self.answered % order.keep_every == 0:
             self.kept.append((request, output))
         if self.schedule:
             self.times[request // order.stride] = now
