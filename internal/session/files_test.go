@@ -208,8 +208,8 @@ func TestOffsetAbove4GiB(t *testing.T) {
 func writeHugeModel(t *testing.T, lastRow tensor.Tensor) string {
 	const size = 3 << 30
 	rows := int64(size / len(lastRow.Bytes()))
-	model := graph(tensor.List{tensor.New("last", []int64{rows - 1})}, tm.Op("Gather", "table last", "y"))
-	model.Inputs = nil
+	model := graph(nil, tm.Op("Gather", "table index", "y"))
+	model.Inputs = []tensor.Spec{tm.Spec("index", tensor.Int64)}
 	field := func(b []byte, number protowire.Number, typ protowire.Type, value int) []byte {
 		return protowire.AppendVarint(protowire.AppendTag(b, number, typ), uint64(value))
 	}
@@ -243,7 +243,7 @@ func TestModelFileAbove2GiB(t *testing.T) {
 	if table := v.fixed[0].data; len(v.stub) > 1<<10 || !bytes.HasSuffix(table, row.Bytes()) || len(table) != 3<<30 {
 		t.Errorf("a stub of %d bytes, and a table of %d", len(v.stub), len(table))
 	}
-	answers(t, start(t, m), tensor.List{row})
+	answers(t, start(t, m), tensor.List{row}, tensor.New("index", []int64{-1}))
 }
 
 func TestConcurrentLoadsAndCloses(t *testing.T) {
