@@ -120,6 +120,15 @@ func (c *call) enter(inputs []tensor.Tensor, into tensor.List, how route) error 
 	if how&mayRunInline != 0 && v.queue.RunInline(&c.Request) {
 		return nil
 	}
+	if v.queue.Brisk(&c.Request) {
+		if how&copyInputs != 0 {
+			c.copyInputs()
+			how &^= copyInputs
+		}
+		if v.queue.Offer(&c.Request) {
+			return nil
+		}
+	}
 	wait := how&alwaysWait != 0 || how&onlyIfRoom == 0 && !c.model.config.RejectWhenFull
 	if err := v.queue.Admit(&c.Request, wait); err != nil {
 		return err

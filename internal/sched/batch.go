@@ -49,6 +49,7 @@ func (s *Seat) take(g *group) {
 	q.pending.served(g.priority)
 	q.room.release(freed)
 	q.noteCompany(len(s.batch) > 1 || q.pending.count > 0)
+	s.noteBatch()
 }
 
 // admit adds a held request to the batch, or else to the dropped. now caches the time.

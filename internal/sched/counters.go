@@ -13,6 +13,7 @@ type Counters struct {
 
 	Runs, Rows         atomic.Int64 // of runs that succeeded
 	Positions, Padding atomic.Int64 // rows × length of those runs, and how many held no caller's data
+	WideRuns           atomic.Int64 // batches given to a [Wide] lane
 	FailedRuns         atomic.Int64
 	ComputeNanos       atomic.Int64
 	Bindings           atomic.Int64

@@ -33,6 +33,13 @@ func (c *Counters) countWaits(batch []*Request, now time.Duration) {
 	}
 }
 
+// busySince counts a lane's time on a batch, and returns it.
+func (c *Counters) busySince(start time.Duration) time.Duration {
+	took := Now() - start
+	c.BusyNanos.Add(int64(took))
+	return took
+}
+
 // SizeClasses is the number of classes that runs are counted in: up to 1 row, 2, 4, … 1,024, and more.
 const SizeClasses = 12
 

@@ -22,33 +22,39 @@ type Config struct {
 
 // Queue holds the requests of one version of a model, for the lanes of all its devices.
 //
-// A caller takes room and sends to the inbox, and takes the lock only to wake a
-// lane. Lanes, under the lock, sort the inbox into groups and take their batches.
+// A caller takes room and sends to the inbox, or puts its request in a [tray], and takes
+// the lock only to wake a lane. Lanes, under the lock, sort the requests into groups and
+// take their batches.
 type Queue struct {
 	Config
 	inbox chan *Request // never full: it has a slot for every admitted request
+	trays []tray
 
+	brisk     atomic.Bool           // callers should use the trays
 	needsWake atomic.Bool           // a lane sleeps and none is looking for work
 	failure   atomic.Pointer[error] // set once no lane will take another request
 
-	_    cacheLinePad
-	room room
-	_    cacheLinePad
+	_      cacheLinePad
+	room   room
+	filled atomic.Uint64 // a bit for each tray that is not empty
+	_      cacheLinePad
 
 	mu       sync.Mutex
 	pending  pending
-	seekers  int     // lanes that are awake and will look at the inbox
-	sleepers []*Seat // a stack, so the lane with the warmest caches runs next
-	borrowed int     // lanes that are running on a caller's goroutine
-	solitude uint64  // how many requests in a row met no other
-	watched  uint64  // the last arrival that watchWaiting has seen
+	seekers  int              // lanes that are awake and will look at the inbox
+	sleepers []*Seat          // a stack, so the lane with the warmest caches runs next
+	borrowed int              // lanes that are running on a caller's goroutine
+	solitude uint64           // how many requests in a row met no other
+	watched  uint64           // the last arrival that watchWaiting has seen
+	batches  uint64           // taken so far
+	sortedAt [maxTrays]uint64 // the batch at which each tray was last looked into
 }
 
 type cacheLinePad [64]byte
 
 // NewQueue returns an empty queue.
 func NewQueue(cfg Config) *Queue {
-	q := &Queue{Config: cfg, inbox: make(chan *Request, cfg.Size)}
+	q := &Queue{Config: cfg, inbox: make(chan *Request, cfg.Size), trays: make([]tray, trayCount())}
 	q.room.maxRequests, q.room.maxBytes = cfg.Size, cfg.Bytes
 	return q
 }
@@ -118,6 +124,11 @@ func (q *Queue) Push(r *Request) {
 	} else {
 		q.inbox <- r
 	}
+	q.announce()
+}
+
+// announce follows the arrival of a request.
+func (q *Queue) announce() {
 	if q.needsWake.Load() {
 		q.mu.Lock()
 		q.wakeIfNeeded()
@@ -170,13 +181,14 @@ func (q *Queue) Close() {
 	q.room.close()
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.setBrisk(false)
 	q.wakeIfNeeded()
 }
 
 // Fail closes the queue and ends with err all requests that no lane has taken.
 func (q *Queue) Fail(err error) {
 	q.failure.CompareAndSwap(nil, &err)
-	q.room.close()
+	q.Close()
 	q.flush()
 }
 
@@ -193,6 +205,11 @@ func (q *Queue) Failure() error {
 
 // Depth returns the number of waiting requests and the bytes of their inputs.
 func (q *Queue) Depth() (requests, bytes int) {
+	if q.filled.Load() != 0 { // Trays hold more room than they use.
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.sortInbox()
+	}
 	used := q.room.load()
 	return used.requests(), used.bytes()
 }
@@ -218,8 +235,16 @@ func (q *Queue) flush() {
 	}
 }
 
-// sortInbox moves what is in the inbox to its groups. The lock makes it the only receiver.
+// sortInbox moves all that has arrived to its groups.
 func (q *Queue) sortInbox() {
+	q.sortTrays(0)
+	q.sortChannel()
+}
+
+func (q *Queue) unsorted() bool { return len(q.inbox) > 0 || q.filled.Load() != 0 }
+
+// sortChannel relies on the lock to make it the only receiver.
+func (q *Queue) sortChannel() {
 	for range len(q.inbox) {
 		q.pending.add(<-q.inbox)
 	}
@@ -229,7 +254,7 @@ func (q *Queue) sortInbox() {
 func (q *Queue) wakeIfNeeded() {
 	// The flag goes up before the inbox is read, and a caller sends before it
 	// reads the flag, so one of the two sees the other.
-	if q.publishWake() && (q.pending.count > 0 || len(q.inbox) > 0 || q.room.drained()) {
+	if q.publishWake() && (q.pending.count > 0 || q.unsorted() || q.room.drained()) {
 		q.wake(len(q.sleepers) - 1)
 	}
 }

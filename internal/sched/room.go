@@ -55,6 +55,20 @@ func (r *room) try(need, unless charge) bool {
 	}
 }
 
+// trySpare takes need, which may be for many requests, if nobody waits and that leaves
+// a quarter of the room free.
+func (r *room) trySpare(need charge) bool {
+	for {
+		used := r.load()
+		if used&(flagWaiting|flagClosed) != 0 || used.requests()+need.requests() > r.maxRequests-r.maxRequests/4 || used.bytes()+need.bytes() > r.maxBytes-r.maxBytes/4 {
+			return false
+		}
+		if r.used.CompareAndSwap(uint64(used), uint64(used+need)) {
+			return true
+		}
+	}
+}
+
 // tryInTurn takes need if it fits and nobody waits.
 func (r *room) tryInTurn(need charge) bool { return r.try(need, flagWaiting|flagClosed) }
 

@@ -17,9 +17,10 @@ type Runner interface {
 // Limits bound the batches of one lane. The first request always fits.
 type Limits struct {
 	Rows       int
-	Positions  int  // rows × length, for requests with a pad axis
-	AloneBytes int  // a request of this size gets a run to itself; 0 for no such size
-	Lendable   bool // the lane may run on a caller's goroutine
+	Positions  int   // rows × length, for requests with a pad axis
+	AloneBytes int   // a request of this size gets a run to itself; 0 for no such size
+	Lendable   bool  // the lane may run on a caller's goroutine
+	Wide       *Wide // nil if the device has none for the model
 }
 
 // Seat is one lane's place at a queue.
@@ -68,11 +69,20 @@ func (s *Seat) run() {
 	}
 	start := Now()
 	s.queue.Counters.countWaits(s.batch, start)
-	s.fault = s.runner.Run(s.batch)
-	took := Now() - start
-	s.queue.Counters.BusyNanos.Add(int64(took))
-	s.pace.record(positions, took)
+	if s.limits.Wide != nil {
+		s.limits.Wide.run(s, positions, start)
+	} else {
+		s.runNarrow(positions, start)
+	}
 	clear(s.batch)
+}
+
+// runNarrow runs the batch on the seat's own lane.
+func (s *Seat) runNarrow(positions int, start time.Duration) time.Duration {
+	s.fault = s.runner.Run(s.batch)
+	took := s.queue.Counters.busySince(start)
+	s.pace.record(positions, took)
+	return took
 }
 
 // next waits for work and cores, and takes a batch. It returns false when the lane should stop.
@@ -85,15 +95,13 @@ func (s *Seat) next(ctx context.Context) bool {
 	defer q.stopSeeking()
 
 	for s.fault == nil && ctx.Err() == nil {
-		q.sortInbox()
-		if q.pending.count == 0 {
+		if !s.gatherNearby() && !s.gather() {
 			if q.room.drained() {
 				break
 			}
 			s.sleep(0)
 			continue
 		}
-		s.gather()
 		if g, wait := s.ripe(); g == nil {
 			if wait > 0 {
 				s.sleep(wait)
@@ -118,19 +126,25 @@ func (q *Queue) stopSeeking() {
 	q.wakeIfNeeded()
 }
 
-// gather lets runnable callers add their requests. Go runs a woken lane ahead of
-// them, so without a yield every batch would hold one request.
-func (s *Seat) gather() {
+// gather lets runnable callers add their requests, and reports whether any wait. Go runs
+// a woken lane ahead of the callers, so without a yield every batch would hold one request.
+func (s *Seat) gather() bool {
 	q := s.queue
+	q.sortInbox()
 	for g := q.pending.choose(); g != nil && !s.full(g) && q.pending.count < maxGathered*s.limits.Rows; g = q.pending.choose() {
 		before := q.pending.arrivals
-		q.mu.Unlock()
-		runtime.Gosched()
-		q.mu.Lock()
+		s.yield()
 		if q.sortInbox(); q.pending.arrivals == before {
-			return
+			break
 		}
 	}
+	return q.pending.count > 0
+}
+
+func (s *Seat) yield() {
+	s.queue.mu.Unlock()
+	runtime.Gosched()
+	s.queue.mu.Lock()
 }
 
 // maxGathered, in batches, stops a flow of other shapes from keeping a lane yielding.
@@ -179,7 +193,7 @@ func (s *Seat) sleep(limit time.Duration) {
 	}
 	q.seekers--
 	q.sleepers = append(q.sleepers, s)
-	if q.publishWake() && len(q.inbox) > 0 {
+	if q.publishWake() && q.unsorted() {
 		q.wake(len(q.sleepers) - 1)
 	}
 	q.mu.Unlock()

@@ -1,0 +1,146 @@
+package sched
+
+import (
+	"math/bits"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// When many callers run a light model, a request costs little but its cache misses.
+// The queue then takes requests in a tray for each processor, and a lane prefers the
+// tray of the processor that it is on. So a request, its caller's goroutine and its
+// result stay in one core's caches, and callers share no memory that they write.
+const (
+	maxTrays = 64 // the bits of Queue.filled
+
+	// Trays are in use while batches have this many requests and run this briefly. They
+	// give up the exact order of arrival, for a few such runs.
+	trayCompany = 16
+	trayRunTime = time.Millisecond
+
+	maxTrayBytes = 64 << 10 // of a request
+	trayCredit   = 64       // requests for which a tray takes room at once
+)
+
+// tray is a list of admitted requests, oldest first.
+type tray struct {
+	mu         sync.Mutex
+	head, tail *Request
+	credit     charge       // room that no request has used yet; 0 in an empty tray
+	rows       atomic.Int64 // written under mu
+	_          [2]cacheLinePad
+}
+
+func (q *Queue) nearbyTray() int { return processor() & (len(q.trays) - 1) }
+
+func trayCount() int { return min(1<<bits.Len(uint(runtime.GOMAXPROCS(0)-1)), maxTrays) }
+
+// Brisk reports whether Offer is worth trying for a request that passed CheckSize.
+func (q *Queue) Brisk(r *Request) bool {
+	return q.brisk.Load() && r.Priority == Normal && r.Rows < q.MaxRows && r.Bytes <= maxTrayBytes
+}
+
+// Offer is Admit and Push in one, for a request for which the queue is Brisk. It returns
+// false, with r not admitted, unless room is plentiful.
+func (q *Queue) Offer(r *Request) bool {
+	r.sampleWait()
+	r.charge, r.crowded = oneRequest|charge(r.Bytes), false
+	i := q.nearbyTray()
+	t := &q.trays[i]
+	t.mu.Lock()
+	if t.credit.requests() == 0 || t.credit.bytes() < r.Bytes {
+		if !q.room.trySpare(trayCredit * r.charge) {
+			t.mu.Unlock()
+			return false
+		}
+		t.credit += trayCredit * r.charge
+	}
+	t.credit -= r.charge
+	r.begin(queued)
+	if t.head == nil {
+		t.head = r
+		q.filled.Or(1 << i)
+	} else {
+		t.tail.next = r
+	}
+	t.tail = r
+	t.rows.Add(int64(r.Rows))
+	t.mu.Unlock()
+	q.announce()
+	return true
+}
+
+// sortTray moves a tray's oldest requests to their groups, as many as have at most so
+// many rows, and gives its credit back.
+func (q *Queue) sortTray(i, rows int) {
+	t := &q.trays[i]
+	t.mu.Lock()
+	moved := 0
+	for r := t.head; r != nil && moved+r.Rows <= rows; r = t.head {
+		t.head = r.next
+		moved += r.Rows
+		q.pending.add(r)
+	}
+	if t.head == nil {
+		t.tail = nil
+		q.filled.And(^(1 << i))
+	}
+	t.rows.Add(-int64(moved))
+	credit := t.credit
+	t.credit = 0
+	t.mu.Unlock()
+	q.room.release(credit)
+	q.sortedAt[i] = q.batches
+}
+
+// sortTrays empties the trays that no lane has looked into for so many batches.
+func (q *Queue) sortTrays(neglected uint64) {
+	for filled := q.filled.Load(); filled != 0; filled &= filled - 1 {
+		if i := bits.TrailingZeros64(filled); q.batches-q.sortedAt[i] >= neglected {
+			q.sortTray(i, allRows)
+		}
+	}
+}
+
+const allRows = int(^uint(0) >> 1)
+
+// gatherNearby finds a good batch without the trays of other processors, or returns false.
+func (s *Seat) gatherNearby() bool {
+	q := s.queue
+	if !q.brisk.Load() {
+		return false
+	}
+	if s.fillFromTray() {
+		return true
+	}
+	s.yield() // The callers that the last batch answered wait on this processor.
+	return s.fillFromTray()
+}
+
+func (s *Seat) fillFromTray() bool {
+	q := s.queue
+	q.sortChannel()
+	q.sortTrays(2 * uint64(len(q.trays)))
+	// Go runs a goroutine that has yielded after 60 others, so a batch of 64 is seldom full.
+	enough := s.limits.Rows - s.limits.Rows/4
+	if i := q.nearbyTray(); q.pending.rows < s.limits.Rows && q.pending.rows+int(q.trays[i].rows.Load()) >= enough {
+		q.sortTray(i, s.limits.Rows-q.pending.rows)
+	}
+	g := q.pending.choose()
+	return g != nil && g.rows >= enough
+}
+
+// noteBatch decides from the batch that s has just taken whether callers should use the trays.
+func (s *Seat) noteBatch() {
+	q := s.queue
+	q.batches++
+	q.setBrisk(len(s.batch) >= trayCompany && s.pace.run <= trayRunTime && q.MaxDelay == 0 && !q.Layout.Padded && !q.room.closed())
+}
+
+func (q *Queue) setBrisk(brisk bool) {
+	if brisk != q.brisk.Load() {
+		q.brisk.Store(brisk)
+	}
+}
