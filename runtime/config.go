@@ -52,7 +52,8 @@ type ModelConfig struct {
 	// Lanes is the number of runs under way at once on each device, at most 1,024.
 	// 0 means the device's cores divided by Threads.
 	Lanes int
-	// Threads is the number of intra-op threads of a run, at most 1,024. 0 lets the runtime choose.
+	// Threads is the number of intra-op threads of a run, at most 1,024. 0 means 1, and up to
+	// 16 for a heavy run that has the CPU to itself, through a second session on the same weights.
 	Threads int
 	// Outputs names the outputs wanted, in the order wanted. Nil means all.
 	Outputs []string

@@ -25,6 +25,8 @@ type Stats struct {
 	BatchSizes [12]int64
 	// FailedRuns counts the others, each retry included.
 	FailedRuns int64
+	// WideRuns counts the batches that got several cores: see [ModelConfig.Threads].
+	WideRuns int64
 	// Positions sums rows × length along the pad axis over the Runs. Padding is how
 	// many of them held no caller's data.
 	Positions, Padding int64
@@ -94,7 +96,7 @@ func (m *Model) Stats() Stats {
 	v, c := m.current.Load(), &m.counters
 	s := Stats{
 		Succeeded: c.Succeeded.Load(), Failed: c.Failed.Load(), Cancelled: c.Cancelled.Load(), Rejected: c.Rejected.Load(),
-		Rows: c.Rows.Load(), Runs: c.Runs.Load(), FailedRuns: c.FailedRuns.Load(),
+		Rows: c.Rows.Load(), Runs: c.Runs.Load(), FailedRuns: c.FailedRuns.Load(), WideRuns: c.WideRuns.Load(),
 		Padding: c.Padding.Load(), Positions: c.Positions.Load(), ComputeTime: time.Duration(c.ComputeNanos.Load()),
 		Batched: v.layout.Batched, Padded: v.layout.Padded, Reason: v.reason,
 		Lanes: v.lanes, MaxBatch: v.queue.MaxRows,

@@ -23,8 +23,10 @@ const runTime = 10 * time.Millisecond
 // rig is a queue whose lanes echo each request's input after runTime. It lives in a synctest bubble.
 type rig struct {
 	*sched.Queue
-	t     *testing.T
-	lanes sync.WaitGroup
+	t       *testing.T
+	lanes   sync.WaitGroup
+	runTime time.Duration
+	wide    *sched.Wide
 
 	mu      sync.Mutex
 	batches [][]int32 // the ids of each run's requests
@@ -34,7 +36,7 @@ func newRig(t *testing.T, cfg sched.Config) *rig {
 	cfg.Layout = &layout.Layout{Batched: true, Inputs: make([]layout.Axes, 1), Outputs: make([]layout.Axes, 1)}
 	cfg.Counters = &sched.Counters{}
 	cfg.Size, cfg.Bytes, cfg.MaxRows = cmp.Or(cfg.Size, 1<<14), cmp.Or(cfg.Bytes, 1<<30), cmp.Or(cfg.MaxRows, 1)
-	r := &rig{Queue: sched.NewQueue(cfg), t: t}
+	r := &rig{Queue: sched.NewQueue(cfg), t: t, runTime: runTime}
 	t.Cleanup(func() {
 		r.Close()
 		r.lanes.Wait()
@@ -47,7 +49,7 @@ func (r *rig) serve(lanes int) { r.serveOn(sched.NewCores(lanes), lanes) }
 func (r *rig) serveOn(cores sched.Cores, lanes int) {
 	for range lanes {
 		r.lanes.Go(func() {
-			if err := r.Serve(context.Background(), r, cores, sched.Limits{Rows: r.MaxRows, Positions: 1 << 30, Lendable: true}); err != nil {
+			if err := r.Serve(context.Background(), r, cores, sched.Limits{Rows: r.MaxRows, Positions: 1 << 30, Lendable: true, Wide: r.wide}); err != nil {
 				r.t.Error(err)
 			}
 		})
@@ -55,7 +57,9 @@ func (r *rig) serveOn(cores sched.Cores, lanes int) {
 }
 
 // Run implements [sched.Runner].
-func (r *rig) Run(batch []*sched.Request) error {
+func (r *rig) Run(batch []*sched.Request) error { return r.echo(batch, r.runTime) }
+
+func (r *rig) echo(batch []*sched.Request, took time.Duration) error {
 	var ids []int32
 	rows := 0
 	echoes := make(tensor.List, len(batch))
@@ -74,7 +78,7 @@ func (r *rig) Run(batch []*sched.Request) error {
 	r.mu.Lock()
 	r.batches = append(r.batches, ids)
 	r.mu.Unlock()
-	time.Sleep(runTime)
+	time.Sleep(took)
 	for i, request := range batch {
 		if request != nil && request.Hold() {
 			if !request.IsPart() {

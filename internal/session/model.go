@@ -72,6 +72,13 @@ func (m *Model) Constant(t *onnxfile.Tensor) (tensor.Tensor, error) {
 // only ORT reads that.
 func (m *Model) WeightBytes() int64 { return m.version.weightBytes }
 
+// Clone returns another reference to the same version. That of a closed model is closed.
+func (m *Model) Clone() *Model {
+	clone := &Model{name: m.name, version: m.version}
+	clone.closed.Store(!m.acquire())
+	return clone
+}
+
 // Close drops the reference. Sessions keep what they need. Closing again does nothing.
 func (m *Model) Close() {
 	if !m.closed.Swap(true) {

@@ -17,8 +17,9 @@ import (
 
 // LoadConfig says how to place a model on a device.
 type LoadConfig struct {
-	Threads   int // of a run; 0 for the device's choice
-	Lanes     int // 0 for the device's choice
+	Threads   int  // of a run; 0 for the device's choice
+	Lanes     int  // 0 for the device's choice
+	MayWiden  bool // a heavy run on an idle device may use more threads, through a second session
 	Configure func(*cgo.SessionOptions) error
 	Lane      lane.Config
 	Logger    *slog.Logger
@@ -34,6 +35,7 @@ type Placement struct {
 	config     LoadConfig
 	cores      sched.Cores
 	logger     *slog.Logger
+	wide       *wideLane // nil if the model never gets one
 
 	serving     context.Context
 	stopServing context.CancelFunc
@@ -83,8 +85,7 @@ func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadCon
 
 func (p *Placement) build(ctx context.Context, model *session.Model) (err error) {
 	s := p.supervisor
-	options := session.Options{Threads: p.config.Threads, Logger: p.logger, SharedArena: true, Configure: p.config.Configure}
-	p.session, err = model.NewSession(ctx, s.env, options)
+	p.session, err = model.NewSession(ctx, s.env, p.sessionOptions(p.config.Threads))
 	if s.OnGPU() {
 		s.cuda.RestoreSignals()
 		err = cudalibs.Explain(err)
@@ -95,8 +96,13 @@ func (p *Placement) build(ctx context.Context, model *session.Model) (err error)
 	s.tell(func() {
 		s.placements[p] = struct{}{}
 		p.serving, p.stopServing = context.WithCancel(p.config.Wanted)
+		p.planWide(model)
 	})
 	return nil
+}
+
+func (p *Placement) sessionOptions(threads int) session.Options {
+	return session.Options{Threads: threads, Logger: p.logger, SharedArena: true, Configure: p.config.Configure}
 }
 
 // Session returns the session, for reading its signature.
@@ -131,7 +137,9 @@ func (p *Placement) Unload() {
 		}
 	})
 	<-p.lanesEnded
+	p.stopWide()
 	p.supervisor.tell(func() {
+		p.releaseWide()
 		p.unloading = true
 		for _, l := range slices.Concat(p.spare, p.warmed) {
 			p.closeLane(l)
@@ -141,11 +149,13 @@ func (p *Placement) Unload() {
 	})
 }
 
-func (p *Placement) newLane() (*lane.Lane, error) {
+func (p *Placement) newLane() (*lane.Lane, error) { return p.newLaneOn(p.session) }
+
+func (p *Placement) newLaneOn(built *session.Session) (*lane.Lane, error) {
 	if err := load(&p.supervisor.lost); err != nil {
 		return nil, err
 	}
-	l, err := lane.New(p.session.Session, p.config.Lane)
+	l, err := lane.New(built.Session, p.config.Lane)
 	if errors.Is(err, lane.ErrDeviceLost) {
 		p.supervisor.takeOutOfService(err)
 	}

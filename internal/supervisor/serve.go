@@ -67,6 +67,9 @@ func (p *Placement) limits() sched.Limits {
 	if !p.service.RowsChosen {
 		limits.AloneBytes = aloneBytes
 	}
+	if p.wide != nil {
+		limits.Wide = p.wide.Wide
+	}
 	return limits
 }
 
@@ -77,23 +80,8 @@ func (p *Placement) startLane(slot *slot) {
 		p.laneEnded(slot, err)
 		return
 	}
-	var steps executor.Lane = l
-	if p.service.Wrap != nil {
-		steps = p.service.Wrap(l)
-	}
-	cfg := executor.Config{
-		Layout: queue.Layout, Counters: queue.Counters, Cores: p.cores, DirectBytes: directBytes,
-		Reclaim: func() { _ = s.ShrinkArena() }, // If it fails, so does the retry, with a better message.
-	}
-	if s.OnGPU() {
-		p.tuneForGPU(&cfg)
-	}
-	runner := executor.New(steps, cfg)
+	traced, runner := p.newRunner(l, p.cores)
 	limits, labels := p.limits(), pprof.Labels("model", p.service.Model, "device", s.Name())
-	var traced sched.Runner = runner
-	if p.service.Trace != nil {
-		traced = p.service.Trace(s.Name(), runner)
-	}
 	p.lanesUp.Add(1)
 	s.children.Go(func() {
 		pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), labels))
@@ -107,6 +95,27 @@ func (p *Placement) startLane(slot *slot) {
 			p.laneEnded(slot, fault)
 		})
 	})
+}
+
+// newRunner returns what runs batches on l with this share of the cores, and the executor in it.
+func (p *Placement) newRunner(l *lane.Lane, cores sched.Cores) (sched.Runner, *executor.Executor) {
+	s, queue := p.supervisor, p.service.Queue
+	var steps executor.Lane = l
+	if p.service.Wrap != nil {
+		steps = p.service.Wrap(l)
+	}
+	cfg := executor.Config{
+		Layout: queue.Layout, Counters: queue.Counters, Cores: cores, DirectBytes: directBytes,
+		Reclaim: func() { _ = s.ShrinkArena() }, // If it fails, so does the retry, with a better message.
+	}
+	if s.OnGPU() {
+		p.tuneForGPU(&cfg)
+	}
+	runner := executor.New(steps, cfg)
+	if p.service.Trace == nil {
+		return runner, runner
+	}
+	return p.service.Trace(s.Name(), runner), runner
 }
 
 // laneEnded restarts a lane that failed, after a pause that doubles with each strike.

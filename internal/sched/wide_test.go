@@ -1,0 +1,68 @@
+package sched_test
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ortlane/ortlane/internal/sched"
+)
+
+// widened returns a queue with two lanes, whose wide lane comes as soon as it is ordered
+// and takes wideTime for a run.
+func widened(t *testing.T, wideTime time.Duration) *rig {
+	r := newRig(t, sched.Config{})
+	cores := sched.NewCores(2)
+	r.wide = sched.NewWide(cores, func() {
+		r.lanes.Go(func() { r.wide.Provide(timed{r, wideTime}, func(err error) { t.Error(err) }) })
+	})
+	r.serveOn(cores, 2)
+	return r
+}
+
+type timed struct {
+	*rig
+	took time.Duration
+}
+
+func (t timed) Run(batch []*sched.Request) error { return t.echo(batch, t.took) }
+
+// closedLoop returns how many of so many requests from each caller ran wide.
+func (r *rig) closedLoop(callers, requests int) int64 {
+	before := r.Counters.WideRuns.Load()
+	var wg sync.WaitGroup
+	for caller := range callers {
+		wg.Go(func() {
+			time.Sleep(time.Duration(caller) * time.Millisecond)
+			for id := range requests {
+				r.mustAwait(r.sendOne(context.Background(), id))
+				time.Sleep(time.Microsecond)
+			}
+		})
+	}
+	wg.Wait()
+	return r.Counters.WideRuns.Load() - before
+}
+
+func TestTheWideLaneServesOnlyALoneCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := widened(t, runTime*6/10)
+		for _, phase := range []struct{ callers, least, most int64 }{{2, 0, 0}, {1, 90, 100}, {2, 0, 1}, {1, 90, 100}} {
+			if wide := r.closedLoop(int(phase.callers), 100); wide < phase.least || wide > phase.most {
+				t.Errorf("with %d callers %d runs were wide, want %d to %d", phase.callers, wide, phase.least, phase.most)
+			}
+		}
+	})
+}
+
+func TestAWideLaneThatIsNoFasterRests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := widened(t, runTime)
+		r.closedLoop(1, 30)
+		if wide := r.closedLoop(1, 160); wide != 10 {
+			t.Errorf("%d of 160 runs were wide, want the 1 in 16 that try again", wide)
+		}
+	})
+}
