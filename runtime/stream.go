@@ -32,8 +32,9 @@ type StreamConfig struct {
 	// Unordered sends each result as soon as it is ready, not in the order of the requests.
 	Unordered bool
 	// Window bounds the requests that have been taken from the input and whose results
-	// have not been sent. 0 means 256, or two full batches per lane if that is more, and
-	// fewer when their inputs exceed 64 MiB. The limit is 1,048,576.
+	// have not been read. 0 means 256, or two full batches per lane if that is more; twice
+	// that for a model with small outputs; and fewer when the inputs exceed 64 MiB. The
+	// limit is 1,048,576.
 	Window int
 }
 
@@ -41,6 +42,7 @@ const (
 	defaultWindow      = 256
 	defaultWindowBytes = 64 << 20
 	maxWindow          = 1 << 20
+	smallResult        = 4096 // elements
 )
 
 // Stream runs the requests from in on m, many at a time, and sends exactly one result for
@@ -53,48 +55,57 @@ const (
 // by the cancellation, so it is safe to commit an offset for each. A reader that leaves
 // early must end ctx.
 func Stream[T any](ctx context.Context, m Inferer, in <-chan Request[T], cfg StreamConfig) <-chan Result[T] {
-	out := make(chan Result[T])
 	if ctx == nil {
 		ctx, m = context.Background(), failing{errNilContext}
 	} else if m == nil {
 		m = failing{errNotLoaded}
 	}
-	s := &stream[T]{ctx: ctx, inferer: m, in: in, out: out, unordered: cfg.Unordered, window: min(cfg.Window, maxWindow)}
+	s := &stream[T]{ctx: ctx, inferer: m, in: in, unordered: cfg.Unordered, runway: &runway[T]{bell: make(chan struct{}, 1)}}
 	if model, ok := m.(*Model); ok && model.loaded() {
 		s.model = model
 	}
-	if s.window <= 0 {
-		s.window, s.maxBytes, s.minFlights = defaultWindow, defaultWindowBytes, 2
-		if s.model != nil {
-			v := s.model.current.Load()
-			s.window, s.minFlights = min(max(s.window, 2*v.lanes*v.queue.MaxRows), maxWindow), 2*v.lanes
-		}
-	}
-	s.landed = make(chan *flight[T], s.window)
+	out := make(chan Result[T], s.planWindow(cfg.Window))
+	s.out = out
 	go s.run()
 	return out
+}
+
+// planWindow shares the window between the requests under way and the results that wait in
+// the stream's channel, whose number it returns.
+func (s *stream[T]) planWindow(chosen int) (buffered int) {
+	batches, smallResults := 0, false
+	if s.minFlights = 2; s.model != nil {
+		v := s.model.current.Load()
+		s.minFlights *= v.lanes
+		batches, smallResults = s.minFlights*v.queue.MaxRows, v.hasSmallResults()
+	}
+	if s.window = chosen; chosen <= 0 {
+		s.window, s.maxBytes = max(defaultWindow, batches), defaultWindowBytes
+		if smallResults {
+			s.window *= 2
+		}
+	}
+	// Without a buffer each result costs two switches of goroutine, which only a light model notices.
+	if s.window = min(s.window, maxWindow); smallResults && s.window >= defaultWindow {
+		buffered = s.window / 4
+	}
+	s.window -= buffered
+	return buffered
+}
+
+// hasSmallResults reports whether the outputs of the sample request had few elements.
+func (v *version) hasSmallResults() bool {
+	elements := 0
+	for _, shape := range v.sampleShapes {
+		count, _ := tensor.Count(shape)
+		elements += count
+	}
+	return v.sampleShapes != nil && !v.layout.Padded && elements <= smallResult
 }
 
 type failing struct{ err error }
 
 func (f failing) Infer(context.Context, ...tensor.Tensor) (tensor.List, error) { return nil, f.err }
-
-// flight is one request of a stream, from its start until its result is sent.
-type flight[T any] struct {
-	result Result[T]
-	bytes  int
-	landed chan<- *flight[T]
-	call   *call // kept from one request to the next
-	queued bool  // call was started, and has not been seen to land
-	ready  bool
-	next   *flight[T]
-}
-
-// land implements [listener].
-func (f *flight[T]) land(outputs tensor.List, err error) {
-	f.result.Outputs, f.result.Err = outputs, err
-	f.landed <- f
-}
 
 // stream is one goroutine, so its state needs no lock. For a *Model it queues the
 // requests itself; for another Inferer it starts a goroutine for each.
@@ -108,7 +119,7 @@ type stream[T any] struct {
 
 	window, maxBytes, minFlights int
 	flying, bytes                int
-	landed                       chan *flight[T]
+	runway                       *runway[T]
 	all, spare                   []*flight[T]
 	head, tail                   *flight[T] // in the order of sending
 	callers                      sync.WaitGroup
@@ -151,8 +162,8 @@ func (s *stream[T]) poll() (progressed bool) {
 }
 
 func (s *stream[T]) collect() {
-	for range len(s.landed) {
-		s.arrive(<-s.landed)
+	for f := s.runway.clear(); f != nil; f = f.below {
+		s.arrive(f)
 	}
 }
 
@@ -181,8 +192,7 @@ func (s *stream[T]) wait() {
 		s.take(request, ok)
 	case out <- next:
 		s.sent()
-	case f := <-s.landed:
-		s.arrive(f)
+	case <-s.runway.bell:
 	case <-s.admitted:
 		s.admitted = nil
 	case <-s.ctx.Done():
@@ -276,7 +286,7 @@ func (s *stream[T]) newFlight() *flight[T] {
 		s.spare = s.spare[:last]
 		return f
 	}
-	f := &flight[T]{landed: s.landed}
+	f := &flight[T]{runway: s.runway}
 	s.all = append(s.all, f)
 	return f
 }
@@ -313,14 +323,15 @@ func (s *stream[T]) sent() {
 func (s *stream[T]) abandon() {
 	s.callers.Wait()
 	s.collect() // A call that failed to start must not be cancelled.
-	queued := 0
 	for _, f := range s.all {
 		if f.queued {
 			f.call.cancel()
-			queued++
 		}
 	}
-	for range queued {
-		<-s.landed
+	for _, f := range s.all {
+		for f.queued {
+			<-s.runway.bell
+			s.collect()
+		}
 	}
 }
