@@ -5,9 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -21,9 +19,9 @@ import (
 const maxBodyBytes = 1 << 20
 
 func newHandler(rt *runtime.Runtime, model *runtime.Model, timeout time.Duration) (http.Handler, error) {
-	in, out := model.Inputs(), model.Outputs()
-	if len(in) != 1 || in[0].Type != tensor.Float32 || len(out) != 2 || out[1].Type != tensor.SequenceType {
-		return nil, fmt.Errorf("the model takes %v and gives %v; export a classifier with one float32 input, and leave zipmap on", in, out)
+	out := model.Outputs()
+	if len(out) != 2 || out[1].Type != tensor.SequenceType {
+		return nil, fmt.Errorf("the model gives %v, not a label and a map of probabilities; export a classifier, and leave zipmap on", out)
 	}
 	score := scoreHandler[int64](model, timeout)
 	if out[0].Type == tensor.String {
@@ -48,16 +46,17 @@ type prediction[Label string | int64] struct {
 	Probabilities map[Label]float32 `json:"probabilities"`
 }
 
-func scoreHandler[Label string | int64](model runtime.Inferer, timeout time.Duration) http.HandlerFunc {
+func scoreHandler[Label string | int64](model *runtime.Model, timeout time.Duration) http.HandlerFunc {
+	specs := model.Inputs() // A reload never changes what a request must hold.
 	return func(w http.ResponseWriter, r *http.Request) {
-		features, err := readFeatures(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+		row, err := readRow(http.MaxBytesReader(w, r.Body, maxBodyBytes), specs)
 		if err != nil {
-			refuse(w, err)
+			refuse(w, fmt.Errorf("%w: %w", runtime.ErrInvalidInput, err))
 			return
 		}
 		ctx, cancel := context.WithTimeout(r.Context(), timeout)
 		defer cancel()
-		answer, err := predict[Label](ctx, model, features)
+		answer, err := predict[Label](ctx, model, row)
 		if err != nil {
 			refuse(w, err)
 			return
@@ -68,8 +67,8 @@ func scoreHandler[Label string | int64](model runtime.Inferer, timeout time.Dura
 }
 
 // predict runs one row, and returns its [prediction] as JSON.
-func predict[Label string | int64](ctx context.Context, model runtime.Inferer, features []float32) ([]byte, error) {
-	outputs, err := model.Infer(ctx, tensor.New("", features, 1, len(features))) // A sole input needs no name.
+func predict[Label string | int64](ctx context.Context, model runtime.Inferer, row tensor.List) ([]byte, error) {
+	outputs, err := model.Infer(ctx, row...)
 	if err != nil {
 		return nil, err
 	}
@@ -79,25 +78,6 @@ func predict[Label string | int64](ctx context.Context, model runtime.Inferer, f
 		return nil, err
 	}
 	return json.Marshal(prediction[Label]{labels[0], probabilities[0]})
-}
-
-func readFeatures(body io.Reader) ([]float32, error) {
-	var request struct{ Features []*float32 } // A plain float32 would take null for 0.
-	text, err := io.ReadAll(body)
-	if err == nil {
-		err = json.Unmarshal(text, &request)
-	}
-	if err == nil && (len(request.Features) == 0 || slices.Contains(request.Features, nil)) {
-		err = errors.New("features are missing")
-	}
-	if err != nil {
-		return nil, fmt.Errorf(`%w: %w; send a body such as {"features": [0.5, 2]}`, runtime.ErrInvalidInput, err)
-	}
-	features := make([]float32, len(request.Features))
-	for i, feature := range request.Features {
-		features[i] = *feature
-	}
-	return features, nil
 }
 
 func refuse(w http.ResponseWriter, err error) {

@@ -1,10 +1,11 @@
 // Scoring serves a scikit-learn classifier over HTTP. Requests that arrive together share a run.
 //
 //	go run ./examples/scoring -model examples/scoring/testdata/churn.onnx
-//	curl -d '{"features": [0.5, -1.2, 2, 0.1]}' localhost:8080/score
+//	curl -d '{"X": [0.5, -1.2, 2, 0.1]}' localhost:8080/score
 //	curl localhost:8080/readyz localhost:8080/metrics
 //
-// The model is what skl2onnx makes by default from float32 rows, as in testdata/export.py.
+// The model is what skl2onnx makes by default, as in testdata/export.py. A request is one row,
+// with a value or an array for each input, so named columns are {"age": 31, "plan": "basic"}.
 // SIGHUP loads its file again, and SIGTERM stops the service once all requests are answered.
 package main
 

@@ -24,7 +24,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const goodBody = `{"features": [1, 2, 3, 4]}`
+const goodBody = `{"X": [1, 2, 3, 4]}`
 
 // service is the URL of a running service.
 type service string
@@ -81,11 +81,13 @@ func (s service) expectAnswersOf(t *testing.T, name string) {
 	for line := range strings.Lines(string(recorded)) {
 		clients.Go(func() {
 			var got, want struct {
+				Row           json.RawMessage
 				Label         any
 				Probabilities map[string]float64
 			}
-			text := s.expect(t, "/score", line, http.StatusOK, "")
-			err := cmp.Or(json.Unmarshal([]byte(text), &got), json.Unmarshal([]byte(line), &want))
+			err := json.Unmarshal([]byte(line), &want)
+			text := s.expect(t, "/score", string(want.Row), http.StatusOK, "")
+			err = cmp.Or(err, json.Unmarshal([]byte(text), &got))
 			near := func(a, b float64) bool { return math.Abs(a-b) < 1e-5 }
 			if err != nil || got.Label != want.Label || !maps.EqualFunc(got.Probabilities, want.Probabilities, near) {
 				t.Errorf("got %s (%v), but scikit-learn says %s", text, err, line)
@@ -96,7 +98,7 @@ func (s service) expectAnswersOf(t *testing.T, name string) {
 }
 
 func TestAnswersAreScikitLearnsAlsoInOneBatch(t *testing.T) {
-	for _, name := range []string{"churn", "churn-linear", "numbered"} {
+	for _, name := range []string{"churn", "churn-linear", "columns"} {
 		s, _ := start(t, name, time.Minute, runtime.ModelConfig{MaxBatch: 8, MaxDelay: time.Hour})
 		s.expectAnswersOf(t, name)
 		s.expect(t, "/metrics", "", http.StatusOK, `ortlane_requests_total{model="`+name+`",outcome="succeeded"} 8`)
@@ -107,12 +109,14 @@ func TestAnswersAreScikitLearnsAlsoInOneBatch(t *testing.T) {
 func TestBadBodiesAreRefused(t *testing.T) {
 	s, _ := start(t, "churn", time.Minute, runtime.ModelConfig{})
 	for body, phrase := range map[string]string{
-		`{"features": [1, 2, 3]}`:       "[1 3]",
-		`{"features": [1, null, 3, 4]}`: "missing",
-		`{"feature": [1, 2, 3, 4]}`:     "missing",
-		`{"features": [1, 2, 3, "4"]}`:  "send a body",
-		`{"features": [1, 2, 3, 1e99]}`: "1e99",
-		goodBody + goodBody:             "send a body",
+		`{"X": null}`:            "null",
+		`{"X": []}`:              "[1 0]",
+		`{"X": [1, 2, 3]}`:       "[1 3]",
+		`{"X": [1, null, 3, 4]}`: "null",
+		`{"x": [1, 2, 3, 4]}`:    "missing",
+		`{"X": [1, 2, 3, "4"]}`:  "cannot unmarshal string",
+		`{"X": [1, 2, 3, 1e99]}`: "1e99",
+		goodBody + goodBody:      "one JSON object",
 	} {
 		s.expect(t, "/score", body, http.StatusBadRequest, phrase)
 	}
@@ -126,15 +130,17 @@ func TestALateAnswerIs504(t *testing.T) {
 	s.expect(t, "/score", goodBody, http.StatusGatewayTimeout, "deadline")
 }
 
-func TestOverloadIs429AndAClosedModel503(t *testing.T) {
-	s, model := start(t, "churn", time.Minute, runtime.ModelConfig{QueueSize: 1, RejectWhenFull: true, Lanes: 1})
+func TestAClosedModelIs503(t *testing.T) {
+	s, model := start(t, "churn", time.Minute, runtime.ModelConfig{})
 	s.expect(t, "/readyz", "", http.StatusOK, "")
 	_ = model.Close()
 	s.expect(t, "/readyz", "", http.StatusServiceUnavailable, "closed")
 	s.expect(t, "/score", goodBody, http.StatusServiceUnavailable, "closed")
+}
 
+func TestOverloadIs429(t *testing.T) {
 	// One row waits for company, and leaves too few bytes for a second.
-	s, model = start(t, "churn", time.Minute, runtime.ModelConfig{QueueBytes: 31, RejectWhenFull: true, MaxDelay: time.Hour})
+	s, model := start(t, "churn", time.Minute, runtime.ModelConfig{QueueBytes: 31, RejectWhenFull: true, MaxDelay: time.Hour})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	if _, err := model.Submit(ctx, testmodel.Random(1, "", 1, 4)); err != nil {

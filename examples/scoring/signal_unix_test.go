@@ -48,7 +48,7 @@ func TestSIGHUPReloadsAndABadFileChangesNothing(t *testing.T) {
 	s.expectAnswersOf(t, "churn")
 
 	for _, step := range []struct{ file, logged string }{
-		{"churn-linear.onnx", "model reloaded"}, {"export.py", "reload failed"}, {"numbered.onnx", "reload failed"},
+		{"churn-linear.onnx", "model reloaded"}, {"export.py", "reload failed"}, {"columns.onnx", "reload failed"},
 	} {
 		install(step.file)
 		if err := syscall.Kill(os.Getpid(), syscall.SIGHUP); err != nil {
