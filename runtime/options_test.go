@@ -139,9 +139,11 @@ func TestProvidersByName(t *testing.T) {
 	with := func(name string) runtime.ModelConfig {
 		return runtime.ModelConfig{Session: runtime.SessionConfig{Providers: []cgo.Provider{{Name: name}}}}
 	}
-	m, plain := load(t, tm.Tiny(), with("CPU"))
-	inferLikePlain(t, m, plain, tm.Random(1, "x", 1, 64))
 	rt, path := open(t), tm.Tiny().Write(t)
+	if cgo.Loaded().APIVersion() == cgo.MaxAPIVersion { // ORT 1.23 does not know this name.
+		m, plain := load(t, tm.Tiny(), with("CPU"))
+		inferLikePlain(t, m, plain, tm.Random(1, "x", 1, 64))
+	}
 	refusedWith(t, errorOf(rt.Load(t.Context(), path, with("Abacus"))), nil, "Abacus")
 	refusedWith(t, errorOf(rt.Load(t.Context(), path, with("CUDA"))), nil, "device.CUDA")
 }
