@@ -67,7 +67,7 @@ func TestARunIsTerminatedWhenAllItsCallersHaveGone(t *testing.T) {
 	for _, cancel := range cancels {
 		cancel()
 	}
-	expectError(t, onlyError(g.Infer(t.Context(), tensor.New("trips", []int64{1, 2, 3}, 3))), nil)
+	expectError(t, errorOf(g.Infer(t.Context(), tensor.New("trips", []int64{1, 2, 3}, 3))), nil)
 	if s := g.Stats(); s.Cancelled != 3 || s.FailedRuns != 1 {
 		t.Errorf("stats: %+v", s)
 	}
@@ -78,16 +78,16 @@ func TestADeadlineEndsARunawayOnEveryPath(t *testing.T) {
 	uncopied := make([]int64, 1<<16)
 	uncopied[0] = foreverTrips
 	for _, run := range []func(context.Context) error{
-		func(ctx context.Context) error { return onlyError(m.Infer(ctx, loopTrips(foreverTrips))) },
+		func(ctx context.Context) error { return errorOf(m.Infer(ctx, loopTrips(foreverTrips))) },
 		func(ctx context.Context) error {
-			return onlyError(m.Infer(ctx, tensor.New("trips", uncopied, len(uncopied))))
+			return errorOf(m.Infer(ctx, tensor.New("trips", uncopied, len(uncopied))))
 		},
 		func(ctx context.Context) error { return runRunawayLease(ctx, m, func() {}) },
 	} {
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 		expectError(t, run(ctx), context.DeadlineExceeded)
 		cancel()
-		expectError(t, onlyError(m.Infer(t.Context(), loopTrips(3))), nil)
+		expectError(t, errorOf(m.Infer(t.Context(), loopTrips(3))), nil)
 	}
 }
 
@@ -123,7 +123,7 @@ func TestALateCancelNeverHitsTheNextRun(t *testing.T) {
 					}
 				}
 				next := []context.Context{t.Context(), context.Background()}[round%2]
-				if err := errors.Join(onlyError(m.Infer(next, loopTrips(30))), <-cancelled); err != nil {
+				if err := errors.Join(errorOf(m.Infer(next, loopTrips(30))), <-cancelled); err != nil {
 					return err
 				}
 			}
@@ -138,9 +138,9 @@ func TestMaxRunTimeFailsOnlyTheRunaway(t *testing.T) {
 	g.lift()
 	runaway := g.submit(t.Context(), loopTrips(foreverTrips))
 	for _, innocent := range []*runtime.Future{g.submit(t.Context(), loopTrips(1)), g.submit(t.Context(), loopTrips(2))} {
-		expectError(t, onlyError(innocent.Await(t.Context())), nil)
+		expectError(t, errorOf(innocent.Await(t.Context())), nil)
 	}
-	expectError(t, onlyError(runaway.Await(t.Context())), runtime.ErrRunFailed)
+	expectError(t, errorOf(runaway.Await(t.Context())), runtime.ErrRunFailed)
 }
 
 func TestAFutureOutlivesAWaitThatEnds(t *testing.T) {
@@ -168,6 +168,6 @@ func TestDoneClosesWhenTheRequestIsCancelled(t *testing.T) {
 	cancel()
 	<-done
 	<-late.Done()
-	expectError(t, onlyError(early.Await(t.Context())), context.Canceled)
-	expectError(t, onlyError(late.Await(t.Context())), context.Canceled)
+	expectError(t, errorOf(early.Await(t.Context())), context.Canceled)
+	expectError(t, errorOf(late.Await(t.Context())), context.Canceled)
 }

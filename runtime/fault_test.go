@@ -35,7 +35,7 @@ func TestABadTokenFailsOneCallerOf64(t *testing.T) {
 			callers.Go(func() error { return inferToken(t.Context(), m, n) })
 		}
 	}
-	expectError(t, onlyError(m.Infer(t.Context(), poisonRequest()...)), runtime.ErrRunFailed)
+	expectError(t, errorOf(m.Infer(t.Context(), poisonRequest()...)), runtime.ErrRunFailed)
 	expectError(t, callers.Wait(), nil)
 	if s := m.Stats(); s.Succeeded != 63 || s.Failed != 1 || s.Runs != 6 || s.FailedRuns != 7 || s.Restarts != 0 {
 		t.Errorf("stats: %+v", s)
@@ -50,7 +50,7 @@ func TestNaNAndInfStayInTheirOwnRow(t *testing.T) {
 			x := testmodel.Random(uint64(n), "x", 1, 256)
 			if data, _ := tensor.Data[float32](x); n%8 == 0 {
 				data[n] = float32([]float64{math.NaN(), math.Inf(1), math.Inf(-1)}[n%3])
-				return onlyError(m.Infer(t.Context(), x))
+				return errorOf(m.Infer(t.Context(), x))
 			}
 			got, err := m.Infer(t.Context(), x)
 			return errors.Join(err, agreesWithPlain(plain, got, x))
@@ -140,7 +140,7 @@ func TestTheArenaCapFailsOnlyWhatCannotFitAlone(t *testing.T) {
 				rt := open(t, device.Config{Cores: 4, Arena: alloc.Arena{MaxBytes: capMiB << 20, Growth: growth}})
 				m := loadOn(t, rt, greedyModel().Write(t), runtime.ModelConfig{Batching: batching})
 				// This may be the arena's first region, which ORT does not always give back.
-				expectError(t, onlyError(m.Infer(t.Context(), testmodel.Random(0, "x", 12, 1))), nil)
+				expectError(t, errorOf(m.Infer(t.Context(), testmodel.Random(0, "x", 12, 1))), nil)
 				var callers errgroup.Group
 				for caller := range 4 {
 					callers.Go(func() error {
@@ -191,9 +191,9 @@ func TestEmptyInputsNeverReachARecurrentOperator(t *testing.T) {
 		for _, model := range []testmodel.Model{direct, joined, called} {
 			m, plain := load(t, model, runtime.ModelConfig{Batching: runtime.BatchOff})
 			for _, inputs := range []tensor.List{request(3, 1, 0), request(0, 0, 1)} {
-				expectError(t, onlyError(m.Infer(t.Context(), inputs...)), runtime.ErrInvalidInput)
+				expectError(t, errorOf(m.Infer(t.Context(), inputs...)), runtime.ErrInvalidInput)
 				shapes := map[string][]int{"x": inputs[0].Shape(), "past": inputs[1].Shape()}
-				expectError(t, onlyError(m.Lease(t.Context(), shapes)), runtime.ErrInvalidInput)
+				expectError(t, errorOf(m.Lease(t.Context(), shapes)), runtime.ErrInvalidInput)
 			}
 			noPast := request(3, 0, 1)
 			got, err := m.Infer(t.Context(), noPast...)
@@ -268,6 +268,6 @@ func TestIntegerDivisionByZeroIsAnError(t *testing.T) {
 		model := testmodel.Unary(op, tensor.Int64, "batch")
 		model.Nodes = []testmodel.Node{testmodel.Op(op, "x x", "y")}
 		m, _ := load(t, model, runtime.ModelConfig{})
-		expectError(t, onlyError(m.Infer(t.Context(), tensor.New("x", []int64{0}, 1))), runtime.ErrRunFailed)
+		expectError(t, errorOf(m.Infer(t.Context(), tensor.New("x", []int64{0}, 1))), runtime.ErrRunFailed)
 	}
 }

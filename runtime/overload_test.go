@@ -17,7 +17,7 @@ func TestRejectWhenFull(t *testing.T) {
 		g, _ := loadBlocked(t, cfg)
 		g.submit(t.Context(), tokenRequest(1)...)
 		last := g.submit(t.Context(), tokenRequest(2)...)
-		expectError(t, onlyError(g.Submit(t.Context(), tokenRequest(3)...)), runtime.ErrQueueFull)
+		expectError(t, errorOf(g.Submit(t.Context(), tokenRequest(3)...)), runtime.ErrQueueFull)
 		err := inferToken(t.Context(), g.Model, 3)
 		if expectError(t, err, runtime.ErrQueueFull); !strings.Contains(err.Error(), "QueueSize") {
 			t.Errorf("%q names no cure", err)
@@ -33,8 +33,8 @@ func TestRejectWhenFull(t *testing.T) {
 func TestWhatCanNeverFitIsRefusedWithoutWaiting(t *testing.T) {
 	g, _ := loadBlocked(t, runtime.ModelConfig{QueueBytes: 1000})
 	inputs := tensor.List{tensor.Zeros("ids", tensor.Int64, 50, 1), tensor.Zeros("x", tensor.Float32, 50, 1, tokenWidth)}
-	expectError(t, onlyError(g.Infer(t.Context(), inputs...)), runtime.ErrTooLarge)
-	expectError(t, onlyError(g.Submit(t.Context(), inputs...)), runtime.ErrTooLarge)
+	expectError(t, errorOf(g.Infer(t.Context(), inputs...)), runtime.ErrTooLarge)
+	expectError(t, errorOf(g.Submit(t.Context(), inputs...)), runtime.ErrTooLarge)
 }
 
 func TestCancelledFuturesGiveUpTheirRoomUnobserved(t *testing.T) {
@@ -103,7 +103,7 @@ func TestModelsTakeTurnsOnADevice(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	var flooded *runtime.Model
-	more := func() error { return onlyError(flooded.Submit(ctx, tokenRequest(0)...)) }
+	more := func() error { return errorOf(flooded.Submit(ctx, tokenRequest(0)...)) }
 	flooded = loadOn(t, rt, path, beforeEachRun(runtime.ModelConfig{Batching: runtime.BatchOff}, more))
 	for range 100 {
 		expectError(t, more(), nil)

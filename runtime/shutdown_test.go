@@ -20,7 +20,7 @@ func TestShutdownFinishesAcceptedWork(t *testing.T) {
 	shutDown := inBackground(func() error { return g.rt.Shutdown(t.Context()) })
 	pollUntil(t, "the model refuses work", func() bool { return !g.Health().Ready })
 	expectError(t, inferToken(t.Context(), g.Model, 1), runtime.ErrClosed)
-	expectError(t, onlyError(g.rt.Load(t.Context(), g.path, runtime.ModelConfig{})), runtime.ErrClosed)
+	expectError(t, errorOf(g.rt.Load(t.Context(), g.path, runtime.ModelConfig{})), runtime.ErrClosed)
 	g.lift()
 	if expectError(t, <-shutDown, nil); g.Stats().Succeeded != 100 {
 		t.Errorf("stats: %+v", g.Stats())
@@ -60,8 +60,8 @@ func TestAnExpiredShutdownStopsRunaways(t *testing.T) {
 	future, err := m.Submit(t.Context(), loopTrips(foreverTrips))
 	expectError(t, err, nil)
 	outcomes := []<-chan error{
-		inBackground(func() error { return onlyError(future.Await(t.Context())) }),
-		inBackground(func() error { return onlyError(m.Infer(t.Context(), loopTrips(foreverTrips))) }),
+		inBackground(func() error { return errorOf(future.Await(t.Context())) }),
+		inBackground(func() error { return errorOf(m.Infer(t.Context(), loopTrips(foreverTrips))) }),
 		inBackground(func() error { return runRunawayLease(t.Context(), m, func() { began <- struct{}{} }) }),
 	}
 	for range outcomes {
@@ -97,7 +97,7 @@ func TestClosingTwiceAndTogetherUnderLoadSparesAnotherRuntime(t *testing.T) {
 		}
 		for n := range 2 {
 			untilClosed(func() error { return inferToken(t.Context(), m, n) })
-			untilClosed(func() error { return onlyError(m.Submit(t.Context(), tokenRequest(n)...)) }) // abandoned
+			untilClosed(func() error { return errorOf(m.Submit(t.Context(), tokenRequest(n)...)) }) // abandoned
 			untilClosed(func() error { return m.Reload(t.Context(), path) })
 			untilClosed(func() error {
 				other, err := rt.Load(t.Context(), path, runtime.ModelConfig{})

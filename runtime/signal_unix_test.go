@@ -46,7 +46,7 @@ func serveUntilSignalled(t *testing.T) {
 	m := loadOn(t, rt, loopModel().Write(t), runtime.ModelConfig{Batching: runtime.BatchOff, QueueSize: 16, Threads: 2})
 	var accepted int64
 	for signalled.Err() == nil {
-		expectError(t, onlyError(m.Submit(t.Context(), loopTrips(2000))), nil)
+		expectError(t, errorOf(m.Submit(t.Context(), loopTrips(2000))), nil)
 		if accepted++; accepted == 32 {
 			fmt.Println("serving")
 		}

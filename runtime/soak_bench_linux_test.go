@@ -99,7 +99,7 @@ func BenchmarkSoakCPU(b *testing.B) {
 			for b.Loop() {
 				for range 10 {
 					for range c.requests {
-						expectError(b, onlyError(m.Infer(b.Context(), x)), nil)
+						expectError(b, errorOf(m.Infer(b.Context(), x)), nil)
 					}
 					time.Sleep(time.Second / 10)
 				}

@@ -207,7 +207,7 @@ func TestSoakCycles(t *testing.T) {
 		t.Run(fmt.Sprint(n), func(t *testing.T) {
 			m := loadOn(t, open(t), path, runtime.ModelConfig{})
 			for _, rows := range []int{1, 1, 1, 200} {
-				expectError(t, onlyError(m.Infer(t.Context(), testmodel.Random(0, "x", rows, 256))), nil)
+				expectError(t, errorOf(m.Infer(t.Context(), testmodel.Random(0, "x", rows, 256))), nil)
 			}
 			lease, err := m.Lease(t.Context(), map[string][]int{"x": {1, 256}})
 			expectError(t, errors.Join(err, lease.Run(t.Context())), nil) // Close must release it.

@@ -201,5 +201,3 @@ func inBackground(f func() error) <-chan error {
 	go func() { outcome <- f() }()
 	return outcome
 }
-
-func onlyError[T any](_ T, err error) error { return err }
