@@ -63,31 +63,30 @@ type turn struct {
 	schedule []time.Duration
 }
 
-// plan returns the turn of a case, and its number of rounds.
+// plan returns the turn of a case, and its number of rounds: more where a target depends on it.
 func (s *spec) plan(l load, capacity float64) (t turn, rounds int) {
 	t = turn{load: l, rate: l.share * capacity}
+	few, many := 3, 9
 	switch {
 	case l.kind == poisson && s.slow:
-		t.duration, t.grace = 700*time.Millisecond, 400*time.Millisecond
-		return t, 3
+		t.duration, t.grace, few = 500*time.Millisecond, 400*time.Millisecond, 2
 	case l.kind == poisson:
-		t.duration, t.grace = 150*time.Millisecond, 30*time.Millisecond
-		return t, 5
+		t.duration, t.grace = 120*time.Millisecond, 30*time.Millisecond
+	case s.heavy() && l.callers == 1:
+		t.count, many = s.counts[l.name], 5
 	case s.heavy():
-		if t.count = s.counts[l.name]; l.callers == 1 {
-			return t, 5
-		}
-		t.count = t.count * max(cores(), 2) / 2
-		return t, 3
+		t.count, few, many = s.counts[l.name]*max(cores(), 2)/2, 2, 3
 	case l.busy: // Go's time slice is 10 ms.
-		t.duration = 300 * time.Millisecond
-		return t, 5
+		t.duration, many = 300*time.Millisecond, 5
 	case l.callers > saturating.callers:
-		t.duration = 150 * time.Millisecond
-		return t, 5
+		t.duration, many = 150*time.Millisecond, 5
+	default:
+		t.duration, few = 60*time.Millisecond, 5
 	}
-	t.duration = 60 * time.Millisecond
-	return t, 9
+	if needs(targets, caseName(s.name, l)) == nil {
+		return t, few
+	}
+	return t, many
 }
 
 func (t turn) scaled(factor float64) turn {

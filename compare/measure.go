@@ -246,6 +246,9 @@ func (m *model) take(ctx context.Context, p player, t turn) (round, error) {
 	if s.work == 0 && !s.behind {
 		return round{}, errors.New("it answered nothing")
 	}
+	if t.cutOff() { // Those who would wait longest were never answered.
+		s.latencies = nil
+	}
 	slices.Sort(s.latencies)
 	slices.Sort(s.lags)
 	return round{

@@ -130,7 +130,7 @@ func TestPythonPeersAreLinedUpWhereTargetsNeedThem(t *testing.T) {
 		}
 		for _, l := range loadsOf(s.name) {
 			turn, _ := s.plan(l, 1000)
-			for _, needed := range (options{targets: targets}).needs(caseName(s.name, l)) {
+			for _, needed := range needs(targets, caseName(s.name, l)) {
 				if !slices.ContainsFunc(m.lineup(turn), func(c contender) bool { return c.name == needed }) {
 					t.Errorf("%s lacks %s", caseName(s.name, l), needed)
 				}

@@ -35,7 +35,7 @@ var specs = []*spec{
 	{name: "tiny", prepare: built(testmodel.Tiny, distinctRows, 64), batches: smallBatches},
 	{name: "ranker", prepare: built(testmodel.Ranker, distinctRows, 256), batches: smallBatches},
 	{name: "relay", prepare: built(testmodel.Relay, 7, testmodel.RelayWidth), batches: []int{1, 2},
-		counts: map[string]int{"1": 128, "8": 128, "256": 256, "10000": 256, "stream": 128}},
+		counts: map[string]int{"1": 128, "8": 128, "256": 256, "10000": 512, "stream": 128}},
 	{name: "trees", prepare: exported(trees, "X", distinctRows, 32), batches: smallBatches},
 	{name: "minilm", prepare: miniLM, batches: []int{1, 4, 8}, slow: true,
 		counts: map[string]int{"1": 24, "8": 48, "256": 256, "10000": 96, "stream": 256}},

@@ -46,7 +46,7 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	flags.TextVar(o.only, "only", o.only, "measure the cases that match `regexp`, such as ranker/256 or minilm/")
 	flags.TextVar(o.contenders, "contenders", o.contenders, "measure ortlane and only the others that match `regexp`")
 	flags.BoolVar(&o.python, "python", true, "measure the Python peers")
-	flags.IntVar(&o.rounds, "rounds", 0, "rounds per case; 0 means 3 to 9, by the model and the load")
+	flags.IntVar(&o.rounds, "rounds", 0, "rounds per case; 0 means 2 to 9, by the model and the load")
 	flags.Float64Var(&o.scale, "scale", 1, "multiply the length of every turn")
 	flags.BoolVar(&o.reportOnly, "report", false, "measure nothing, and report the saved results")
 	flags.BoolVar(&o.reuse, "reuse", false, "take each peer's setting from the saved results, or the -json file, instead of searching")
@@ -115,20 +115,8 @@ func (o options) rows() []target {
 	return o.targets
 }
 
-// needs returns the contenders that the chosen targets compare ortlane with in a case.
-func (o options) needs(name string) (contenders []string) {
-	for _, t := range o.targets {
-		for _, b := range t.bounds {
-			if b.name == name {
-				contenders = append(contenders, b.others...)
-			}
-		}
-	}
-	return contenders
-}
-
 func (o options) chooses(name string) bool {
-	return o.only.MatchString(name) && (o.targets == nil || o.needs(name) != nil)
+	return o.only.MatchString(name) && (o.targets == nil || needs(o.targets, name) != nil)
 }
 
 // chosenLoads returns the loads to measure on a model, in order.
@@ -144,7 +132,7 @@ func (o options) needsCapacity(model string) bool {
 // admits reports whether a contender takes part in a case.
 func (o options) admits(model string, l load, contender string) bool {
 	setsCapacity := l == saturating && o.needsCapacity(model) && slices.Contains(peers, contender)
-	needed := o.targets == nil || setsCapacity || slices.Contains(o.needs(caseName(model, l)), contender)
+	needed := o.targets == nil || setsCapacity || slices.Contains(needs(o.targets, caseName(model, l)), contender)
 	return contender == ortlane || needed && o.contenders.MatchString(contender) && (o.python || !inPython(contender))
 }
 

@@ -47,9 +47,11 @@ func savePlot(all *results, path string) error {
 	for i, p := range panels {
 		p.Draw(tiles.At(canvas, i%tiles.Cols, i/tiles.Cols))
 	}
+	left := vg.Length(50)
 	for i, name := range plotted {
 		legend := plot.NewLegend()
-		legend.Top, legend.Left, legend.YOffs, legend.XOffs = true, true, -6, 20+vg.Length(i)*width/2.1
+		legend.Top, legend.Left, legend.YOffs, legend.XOffs = true, true, -6, left
+		left += legend.TextStyle.Width(name) + 48
 		line, marks := series(i, nil)
 		legend.Add(name, line, marks)
 		legend.Draw(canvas)
@@ -58,18 +60,19 @@ func savePlot(all *results, path string) error {
 	if _, err := image.WriteTo(&svg); err != nil {
 		return err
 	}
-	return os.WriteFile(path, svg.Bytes(), 0o644)
+	// Arial and Helvetica have the widths of Liberation Sans, which few readers have.
+	return os.WriteFile(path, bytes.ReplaceAll(svg.Bytes(), []byte("Liberation Sans"), []byte("Liberation Sans,Arial,Helvetica,sans-serif")), 0o644)
 }
 
 // panel returns nil if nothing was measured.
 func panel(all *results, model string, kind loadKind) *plot.Plot {
 	p, empty := plot.New(), true
-	p.Title.Text = model + map[loadKind]string{closedLoop: ": 1, 8, 256, 10,000 callers", poisson: ": Poisson at 10, 50, 90%"}[kind]
+	p.Title.Text = model + map[loadKind]string{closedLoop: ": from one caller up", poisson: ": Poisson at 10, 50, 90%"}[kind]
 	p.X.Label.Text, p.Y.Label.Text = "requests per second", "p99 latency"
 	for i := len(plotted) - 1; i >= 0; i-- { // ortlane is drawn last, on top.
 		var points plotter.XYs
 		for _, l := range loads {
-			if e := all.Cases[caseName(model, l)].entry(plotted[i]); l.kind == kind && e != nil && !e.behind() {
+			if e := all.Cases[caseName(model, l)].entry(plotted[i]); l.kind == kind && e != nil && !e.behind() && e.median(round.p99) > 0 {
 				points = append(points, plotter.XY{X: e.median(round.rate), Y: e.median(round.p99)})
 			}
 		}
@@ -81,9 +84,19 @@ func panel(all *results, model string, kind loadKind) *plot.Plot {
 	if empty {
 		return nil
 	}
-	logarithmic(&p.X, figure)
+	logarithmic(&p.X, abbreviated)
 	logarithmic(&p.Y, duration)
 	return p
+}
+
+func abbreviated(v float64) string {
+	switch {
+	case v >= 1e6:
+		return figure(v/1e6) + "M"
+	case v >= 1e3:
+		return figure(v/1e3) + "k"
+	}
+	return figure(v)
 }
 
 func series(contender int, points plotter.XYs) (*plotter.Line, *plotter.Scatter) {

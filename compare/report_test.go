@@ -35,7 +35,7 @@ func TestTargetsHaveTheirStatedLimits(t *testing.T) {
 			all := &results{Cases: map[string]*caseResult{}}
 			for _, b := range row.bounds {
 				costs := map[string][]float64{ortlane: {factor * limits[row.name]}}
-				for _, other := range (options{targets: []target{row}}).needs(b.name) {
+				for _, other := range needs([]target{row}, b.name) {
 					costs[other] = []float64{1}
 				}
 				all.Cases[b.name] = caseOf(costs)

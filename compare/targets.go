@@ -72,6 +72,18 @@ func crowdBounds() (bounds []bound) {
 	return bounds
 }
 
+// needs returns the contenders that the rows compare ortlane with in a case.
+func needs(rows []target, name string) (contenders []string) {
+	for _, t := range rows {
+		for _, b := range t.bounds {
+			if b.name == name {
+				contenders = append(contenders, b.others...)
+			}
+		}
+	}
+	return contenders
+}
+
 type verdict int
 
 const (
