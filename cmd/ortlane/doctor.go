@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	goruntime "runtime"
 	"runtime/debug"
 	"slices"
@@ -144,6 +145,9 @@ func (a *app) foundBy(path, cache string) string {
 	return "system"
 }
 
+// details are what the loader said of each place. They stay in the JSON, and in a problem.
+var details = regexp.MustCompile(` \(.*\)`)
+
 func (r *diagnosis) describe(p *page) {
 	p.fieldf("Ortlane", "%s, built with %s for %s", r.Ortlane, r.Go, r.Platform)
 	p.fieldf("Cores", "%d usable, of %s", r.Cores, plural(r.CPUs, "CPU"))
@@ -162,7 +166,7 @@ func (r *diagnosis) describe(p *page) {
 		gpus = append(gpus, fmt.Sprintf("%s, %s, %v", gpu.Device, gpu.Product, gpu.Memory))
 	}
 	if gpus == nil {
-		gpus = []string{"none: " + r.NoGPU}
+		gpus = []string{"none: " + details.ReplaceAllString(r.NoGPU, "")}
 	}
 	p.field("GPUs", gpus...)
 	if len(r.Working) > 0 {

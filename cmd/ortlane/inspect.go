@@ -148,12 +148,6 @@ func graphOf(model *onnxfile.Model) *graphReport {
 	for graph := range model.Graphs() {
 		for _, node := range graph.Nodes {
 			g.Operators[strings.TrimPrefix(node.Domain+"."+node.OpType, ".")]++
-			// Trees and linear models keep their weights in attributes.
-			for _, attribute := range node.Attributes {
-				if node.Domain == "ai.onnx.ml" {
-					g.Weights.Inline += byteSize(4*len(attribute.Floats) + 8*len(attribute.Ints))
-				}
-			}
 		}
 	}
 	g.Weights.External = map[string]byteSize{}
@@ -248,6 +242,9 @@ func (g *graphReport) describe(p *page) {
 	p.field("Operators", cmp.Or(strings.Join(operators, ", "), "none"))
 
 	p.fieldf("Weights", "%v inline", g.Weights.Inline)
+	if slices.ContainsFunc(byCount, func(name string) bool { return strings.HasPrefix(name, "ai.onnx.ml.") }) {
+		p.field("", "not counting what ai.onnx.ml operators, such as trees, hold themselves")
+	}
 	const mostFiles = 8
 	files := slices.Sorted(maps.Keys(g.Weights.External))
 	var rest byteSize

@@ -2,11 +2,14 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -44,6 +47,8 @@ func (f *outputFlags) open(stdout io.Writer, outputs []tensor.Spec, batchAxes ma
 	}
 	out := &output{format: cmp.Or(f.format, formatOf(files[0].path), formatJSONL)}
 	switch {
+	case slices.ContainsFunc(files, func(f namedFile) bool { return strings.EqualFold(filepath.Ext(f.path), ".npz") }):
+		return nil, usageError{errors.New("answers are not written as .npz; give --output NAME=FILE.npy for each output wanted")}
 	case files[0].spec != nil && f.format == formatJSONL:
 		return nil, usageError{errors.New("--output NAME=FILE is for .npy files only; choose outputs with --outputs")}
 	case files[0].spec != nil:
@@ -124,13 +129,14 @@ func (o *output) all(do func(format.Writer) error) error {
 	return nil
 }
 
-// commit completes the files and gives them their names.
-func (o *output) commit() error {
+// commit completes the files and gives them their names. Ctrl+C also ends the program that
+// feeds this one, so the input may have ended early although all of it was read.
+func (o *output) commit(ctx context.Context) error {
 	if err := o.all(format.Writer.Finish); err != nil {
 		return err
 	}
 	for _, file := range o.files {
-		if err := file.Commit(); err != nil {
+		if err := file.Commit(ctx); err != nil {
 			return err
 		}
 	}

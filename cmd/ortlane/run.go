@@ -112,8 +112,11 @@ func (a *app) run(cmd *cobra.Command, name string, o *runOptions) (err error) {
 	if err := p.run(cmd.Context()); err != nil {
 		return err
 	}
-	if err := out.commit(); err != nil {
+	if err := out.commit(cmd.Context()); err != nil {
 		return err
+	}
+	if p.done == 0 {
+		p.status.note(in.sources[0].Label + " holds no request")
 	}
 	if p.failed > 0 {
 		return exitError{exitBadRows, fmt.Errorf("%d of %d requests failed", p.failed, p.done)}
@@ -178,7 +181,7 @@ func (p *pump) request(record format.Record) runtime.Request[format.Record] {
 	if record.Err == nil && len(inputs) == 0 && len(p.in.flags.schema.Required()) > 0 {
 		record.Err = fmt.Errorf("there is no input; the model needs %s", format.Names(p.in.flags.schema.Required()))
 	}
-	if len(inputs) > 0 {
+	if len(inputs) > 0 && inputs[0].Len() > 0 {
 		record.Rows = inputs[0].Dim(max(p.in.flags.schema.BatchAxes[inputs[0].Name()], 0))
 	}
 	record.Tensors = nil

@@ -219,7 +219,7 @@ func (g guess) shape(schema format.Schema, spec tensor.Spec) []int {
 		case ok:
 			shape[axis] = given
 		case size >= 0:
-		case slices.ContainsFunc(schema.Inputs, isBatch):
+		case slices.ContainsFunc(schema.Inputs, isBatch), axis == 1 && len(shape) == 3 && shape[0] > 1: // or a recurrent state
 			shape[axis] = 1
 		case len(shape) == 4 && axis == 1 && (spec.Shape[3] < 0 || spec.Shape[3] > 4) && spec.Shape[2] == spec.Shape[3]:
 			shape[axis] = guessedChannels

@@ -9,19 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"go.uber.org/goleak"
-
 	tm "github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func ortlane(ctx context.Context, args ...string) (code int, stdout, stderr string) {
-	var out, errs strings.Builder
-	code = execute(ctx, args, strings.NewReader(""), &out, &errs)
-	return code, out.String(), errs.String()
-}
 
 // dataSet holds the values for a model's first inputs and outputs.
 type dataSet struct{ inputs, outputs tensor.List }

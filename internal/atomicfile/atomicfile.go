@@ -2,6 +2,7 @@
 package atomicfile
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -57,13 +58,13 @@ func Create(path string) (*File, error) {
 // Direct reports whether writes go straight to a device or a pipe.
 func (f *File) Direct() bool { return f.destination == "" }
 
-// Commit puts the file in its place.
-func (f *File) Commit() error {
+// Commit puts the file in its place, unless ctx has ended by the time that it is on the disk.
+func (f *File) Commit(ctx context.Context) error {
 	if f.Direct() {
 		f.ended = true
 		return f.Close()
 	}
-	if err := errors.Join(f.Sync(), f.Close()); err != nil {
+	if err := errors.Join(f.Sync(), f.Close(), ctx.Err()); err != nil {
 		return err
 	}
 	err := os.Rename(f.Name(), f.destination)

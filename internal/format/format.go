@@ -14,6 +14,18 @@ import (
 // MaxRecordBytes bounds one line of text, or one request from a binary file.
 const MaxRecordBytes = 1 << 30
 
+// maxEmptyRows bounds the axes of a tensor without elements, which no file's size bounds.
+const maxEmptyRows = 1 << 20
+
+// CheckEmpty refuses a shape that has no elements but would take very long to run or print.
+func CheckEmpty(shape []int) error {
+	rows, err := tensor.Count(slices.DeleteFunc(slices.Clone(shape), func(size int) bool { return size == 0 }))
+	if slices.Contains(shape, 0) && (err != nil || rows > maxEmptyRows) {
+		return fmt.Errorf("the shape %v is empty, and its other axes are above the limit of %d in all", shape, maxEmptyRows)
+	}
+	return nil
+}
+
 // Record is one request of a file, or the answer to it.
 type Record struct {
 	Line    int // from 1; in a binary file, the row

@@ -139,8 +139,8 @@ func (s Search) measure(ctx context.Context, subject Subject, c *Candidate) erro
 		return err
 	}
 	c.Capacity = full.Throughput()
-	// An open loop can beat the closed one a little, as that was also the warm-up.
-	low, high := 0.0, 1.1*c.Capacity
+	// A short trial could pass above the capacity, on a queue that is still growing.
+	low, high := 0.0, c.Capacity
 	for range bisections {
 		trial, err := s.trial(ctx, subject, c, (low+high)/2, 1)
 		if err != nil {

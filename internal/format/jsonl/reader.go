@@ -42,11 +42,22 @@ func (r *Reader) Read() (format.Record, error) {
 		if trimmed := strings.TrimSpace(text); trimmed == "" || trimmed == "\x1a" {
 			continue
 		}
+		if r.line == 1 && r.opensDocument(text) {
+			return format.Record{}, errors.New("it is indented JSON, not one request a line; jq -c '.[]' converts an array of requests, and jq -c . a single one")
+		}
 		if record.Err = r.parse(text, &record); record.Err != nil {
 			record.Tensors = nil
 		}
 		return record, nil
 	}
+}
+
+// opensDocument spots a lone bracket above an indented line. Lines further down might else
+// pass for requests.
+func (r *Reader) opensDocument(line string) bool {
+	next := format.Buffered(r.text)
+	line = strings.TrimSpace(line)
+	return (line == "[" || line == "{") && len(next) > 0 && (next[0] == ' ' || next[0] == '\t')
 }
 
 func (r *Reader) parse(text string, record *format.Record) error {

@@ -1,6 +1,7 @@
 package jsonl
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -156,7 +157,7 @@ func (a *array) readShaped() error {
 			}
 			word, _ := a.word() // none is no size either
 			size, err := strconv.Atoi(word)
-			if a.shape = append(a.shape, size); err != nil || len(a.shape) > maxDepth {
+			if a.shape = append(a.shape, size); err != nil || size < 0 || len(a.shape) > maxDepth {
 				return fmt.Errorf(`"shape" must list up to %d whole numbers`, maxDepth)
 			}
 			return nil
@@ -165,5 +166,5 @@ func (a *array) readShaped() error {
 	if err == nil && len(seen) < 2 {
 		return errForm
 	}
-	return err
+	return cmp.Or(err, format.CheckEmpty(a.shape))
 }

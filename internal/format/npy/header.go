@@ -117,7 +117,10 @@ func parseHeader(text string) (h header, err error) {
 		return h, fmt.Errorf("its shape %v is too large", h.shape)
 	}
 	h.dataSize = int64(count * h.itemSize)
-	return h, nil
+	if len(h.shape) > 0 && h.shape[0] == 0 {
+		return h, nil // no rows, of any size
+	}
+	return h, format.CheckEmpty(h.shape)
 }
 
 func (h *header) parseType(descr string) error {
@@ -156,7 +159,11 @@ func encodeHeader(code string, shape []int) []byte {
 	for _, dim := range shape {
 		fmt.Fprintf(&dims, "%d, ", dim)
 	}
-	text := fmt.Sprintf("{'descr': '%c%s', 'fortran_order': False, 'shape': (%s), }", hostOrder, code, dims.String())
+	tuple := strings.TrimSuffix(dims.String(), " ")
+	if len(shape) > 1 {
+		tuple = strings.TrimSuffix(tuple, ",")
+	}
+	text := fmt.Sprintf("{'descr': '%c%s', 'fortran_order': False, 'shape': (%s), }", hostOrder, code, tuple)
 	const prefix, mostDigits, alignment = len(Magic) + 4, 20, 64
 	size := (prefix + len(text) - len(strconv.Itoa(shape[0])) + mostDigits + alignment) / alignment * alignment
 	encoded := binary.LittleEndian.AppendUint16([]byte(Magic+"\x01\x00"), uint16(size-prefix))

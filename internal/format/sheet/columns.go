@@ -26,6 +26,7 @@ type plan struct {
 	width   int
 	sources []source
 	kept    []int // for each of Schema.Keep
+	caveat  string
 }
 
 func (p *plan) describe(column int) string {
@@ -162,7 +163,9 @@ func (r *Reader) planByHeader(header []string) (*plan, error) {
 		case numbersFit:
 			p.sources = append(p.sources, byNumber)
 		case orderFits && (own < 0 || width > 1):
-			p.sources = append(p.sources, inOrder)
+			if p.sources = append(p.sources, inOrder); len(names) > 1 {
+				p.caveat = fmt.Sprintf("the model does not name its features, so they are taken in the file's order: %s; --columns sets the order", format.List(names))
+			}
 		case own >= 0:
 			p.sources = append(p.sources, source{spec: spec, columns: []int{own}, json: true})
 		case spec.Optional:

@@ -61,8 +61,11 @@ func (r *Reader) start() error {
 		} else if err != nil {
 			return fmt.Errorf("line %d: %w", line.number, err)
 		}
-		if len(titles) > 0 && r.options.Note != nil {
+		if len(titles) > 0 {
 			r.options.Note(fmt.Sprintf("the table starts at line %d; the text above it was skipped", line.number))
+		}
+		if r.plan.caveat != "" {
+			r.options.Note(r.plan.caveat)
 		}
 		r.begin(line, isRow)
 		return nil

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"strings"
 
+	"golang.org/x/text/width"
+
 	"github.com/ortlane/ortlane/internal/format"
 )
 
@@ -20,7 +22,13 @@ var (
 // readings returns a cell in Go's notation if its decimal mark is a point, and if it is a comma.
 // Either is "" if the cell is no number that way.
 func readings(cell string) (point, comma string) {
-	cell = typography.Replace(cell)
+	cell = width.Narrow.String(typography.Replace(cell))
+	// Accounts write a negative number as (1.5) or 1.5-.
+	if inner, ok := strings.CutSuffix(cell, ")"); ok && strings.HasPrefix(inner, "(") {
+		cell = "-" + inner[1:]
+	} else if digits, ok := strings.CutSuffix(cell, "-"); ok {
+		cell = "-" + digits
+	}
 	read := func(grouped *regexp.Regexp, mark, other string) string {
 		switch {
 		case plainNumber.MatchString(cell) && !strings.Contains(cell, other):
@@ -59,6 +67,9 @@ func simple(cell string) (text string, mark byte, ok bool) {
 		case (c < '0' || c > '9') && c != '-' && c != '+' && c != 'e' && c != 'E':
 			return "", 0, false
 		}
+	}
+	if strings.HasSuffix(cell, "-") {
+		return "", 0, false
 	}
 	if whole := strings.TrimLeft(cell[:at], "+-"); len(cell)-at == 4 && whole != "" && len(whole) <= 3 && whole[0] != '0' {
 		return "", 0, false

@@ -34,7 +34,7 @@ type Options struct {
 	Decimal   rune
 	Header    Header
 	Columns   []string     // the features of the model's sole input, in its order
-	Note      func(string) // is told of text that is skipped
+	Note      func(string) // is told of text that is skipped, and of what is assumed
 }
 
 // Reader reads a request from each row that is not blank.
@@ -53,6 +53,9 @@ type Reader struct {
 
 // NewReader returns a reader of text, which comes from [format.Text].
 func NewReader(text *bufio.Reader, schema format.Schema, options Options) *Reader {
+	if options.Note == nil {
+		options.Note = func(string) {}
+	}
 	return &Reader{text: text, schema: schema, options: options}
 }
 
@@ -106,7 +109,7 @@ func (r *Reader) Read() (format.Record, error) {
 			return format.Record{Line: r.linesAbove + syntax.StartLine, Err: fmt.Errorf(`%w; put the cell in quotes, and write a quote inside it as ""`, syntax.Err)}, nil
 		case err != nil:
 			return format.Record{}, err
-		case !slices.ContainsFunc(cells, isFilled):
+		case r.isBlank(cells):
 			continue
 		}
 		line, _ := r.parser.FieldPos(0)
@@ -116,6 +119,13 @@ func (r *Reader) Read() (format.Record, error) {
 		}
 		return record, nil
 	}
+}
+
+// isBlank reports whether a row is no request. A data frame writes a row of missing values as
+// empty cells, and leaving that out would shift the answers.
+func (r *Reader) isBlank(cells []string) bool {
+	allMissing := r.schema.MissingAsNaN && len(cells) >= r.plan.width && (len(cells) > 1 || cells[0] == "")
+	return !allMissing && !slices.ContainsFunc(cells, isFilled)
 }
 
 // isFilled takes the Ctrl+Z that ends a DOS file for blank.
