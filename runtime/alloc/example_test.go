@@ -3,7 +3,6 @@ package alloc_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/runtime"
@@ -27,7 +26,7 @@ func ExampleArena() {
 	cpu.Arena = alloc.Arena{MaxBytes: 512 << 20, Growth: alloc.GrowAsRequested}
 	rt, err := runtime.Open(context.Background(), runtime.Config{Download: true, Devices: []device.Config{cpu}})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer rt.Close()
 
@@ -39,17 +38,17 @@ func ExampleArena() {
 func ExampleAllocator_NewTensor() {
 	rt, err := runtime.Open(context.Background(), runtime.Config{Download: true}) // loads ONNX Runtime
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer rt.Close()
 
 	allocator, err := alloc.Default()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	value, err := allocator.NewTensor(tensor.Float32, 2, 3)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer value.Close()
 	fmt.Println(value.View("x"))
@@ -63,22 +62,22 @@ func ExampleForSession() {
 	ctx := context.Background()
 	library, err := cgo.Load("/opt/onnxruntime/lib/libonnxruntime.so")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	env, err := library.NewEnv(nil)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer env.Close()
 	session, err := env.NewSession(ctx, "model.onnx", cgo.SessionOptions{IntraOpThreads: 1})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer session.Close()
 
 	allocator, err := alloc.ForSession(session, alloc.CPU())
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer allocator.Close()
 	fmt.Println(allocator.Stats())
@@ -88,18 +87,18 @@ func ExampleForSession() {
 func ExampleNewHostBuffer() {
 	buffer, err := alloc.NewHostBuffer(1024)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer buffer.Close()
 
 	for _, rows := range []int{1, 2} {
 		view, err := buffer.Tensor("ids", tensor.Int64, rows, 2)
 		if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 		ids, err := tensor.Data[int64](view)
 		if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 		ids[len(ids)-1] = 42
 		fmt.Println(ids)
@@ -113,28 +112,28 @@ func ExampleNewHostBuffer() {
 func ExampleRegister() {
 	rt, err := runtime.Open(context.Background(), runtime.Config{Download: true})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer rt.Close()
 	env, err := cgo.Loaded().NewEnv(nil)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer env.Close()
 
 	arena, err := alloc.Register(env, alloc.CPU(), alloc.Arena{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer arena.Close()
 	allocator, err := arena.NewAllocator()
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer allocator.Close()
 	buffer, err := allocator.Alloc(4096)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer buffer.Close()
 
