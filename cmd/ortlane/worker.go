@@ -38,7 +38,7 @@ The first worker of a name creates its queue. A later one takes the queue as it 
 refuses a queue flag that says otherwise.`,
 		Example: `  ortlane worker model.onnx --embedded
   ortlane worker model.onnx --name ranker --nats tls://nats.example.com --creds worker.creds`,
-		Args: cobra.ExactArgs(1),
+		Args: cobra.MatchAll(cobra.MaximumNArgs(1), oneModel),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.work(cmd, args[0], &o) },
 	}
 	flags, queue := cmd.Flags(), &o.config.Queue

@@ -20,7 +20,7 @@ import (
 
 var (
 	textStep    = flag.Int("text-step", 4, "embed every `n`-th of the pipeline example's default texts")
-	benchRounds = flag.Int("rounds", 5, "the `number` of rounds in the MiniLM benchmarks")
+	benchRounds = flag.Int("rounds", 4, "the `number` of rounds in the MiniLM benchmarks")
 )
 
 // briefResults keeps a benchmark from filling the disk.

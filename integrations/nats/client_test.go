@@ -215,6 +215,18 @@ func TestCallsEnd(t *testing.T) {
 	}
 }
 
+func TestNewModelUnderAnOldName(t *testing.T) {
+	s := newSite(t)
+	idleQueue(s, loadMLP(t), ortnats.QueueConfig{Size: 7})
+	next := load(t, tm.Tiny().Write(t), runtime.ModelConfig{})
+	if got := idleQueue(s, next, ortnats.QueueConfig{}).Inputs(); !reflect.DeepEqual(got, next.Inputs()) {
+		t.Errorf("a client sees the inputs %v", got)
+	}
+	if size := s.stream(jobStream).CachedInfo().Config.MaxMsgs; size != 7 {
+		t.Errorf("the queue's size became %d", size)
+	}
+}
+
 func TestSetUpMistakes(t *testing.T) {
 	ctx, s, model := t.Context(), newSite(t), loadMLP(t)
 	serve := func(m ortnats.Model, cfg ortnats.WorkerConfig) error {

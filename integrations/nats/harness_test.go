@@ -145,6 +145,8 @@ type serverSpec struct {
 	Port       int    // 0 lets the system choose
 	MaxPayload int32
 	MaxPending int64
+	Routes     []int // the ports on which a cluster's servers meet
+	Member     int   // this server's place in Routes
 }
 
 func newServer(spec serverSpec) (*server.Server, error) {
@@ -152,6 +154,13 @@ func newServer(spec serverSpec) (*server.Server, error) {
 		MaxPayload: spec.MaxPayload, MaxPending: spec.MaxPending, NoSigs: true, NoLog: true}
 	if spec.Port == 0 {
 		options.Port = server.RANDOM_PORT
+	}
+	if spec.Routes != nil {
+		options.ServerName = fmt.Sprint(spec.Member)
+		options.Cluster = server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: spec.Routes[spec.Member]}
+		for _, port := range spec.Routes {
+			options.Routes = append(options.Routes, server.RoutesFromStr(fmt.Sprint("nats://127.0.0.1:", port))...)
+		}
 	}
 	s, err := server.NewServer(options)
 	if err != nil {

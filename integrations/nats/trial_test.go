@@ -1,8 +1,10 @@
 package nats_test
 
 import (
+	"context"
 	"flag"
 	"fmt"
+	"net"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,7 +17,10 @@ import (
 	"github.com/ortlane/ortlane/integrations/nats/internal/wire"
 )
 
-var trialJobs = flag.Int("jobs", 1500, "the `number` of jobs in TestKillAWorkerAndTheServer")
+var (
+	trialJobs    = flag.Int("jobs", 1500, "the `number` of jobs in the tests that kill a server")
+	trialCluster = flag.Bool("cluster", false, "run the test on a cluster, whose elections take many seconds")
+)
 
 // TestKillAWorkerAndTheServer enqueues each job once, so a job that was lost stays lost.
 func TestKillAWorkerAndTheServer(t *testing.T) {
@@ -27,26 +32,72 @@ func TestKillAWorkerAndTheServer(t *testing.T) {
 	spec.StallAfter = int64(jobs / 20) // so that it surely dies with jobs in hand
 	victim := s.startWorker(spec)
 
+	sent := s.sendJobs(jobs)
+	victim.expect(t, "stalled")
+	t.Logf("SIGKILL to a worker at %d results", s.awaitResults(jobs/3))
+	victim.kill()
+	t.Logf("SIGKILL to the server at %d results", s.awaitResults(jobs/2))
+	s.server.kill()
+	s.start()
+	check(t, <-sent)
+	s.checkOneResultEach(jobs)
+}
+
+// TestKillAServerOfThree kills, for good, the server that leads the stream of results.
+func TestKillAServerOfThree(t *testing.T) {
+	if !*trialCluster {
+		t.Skip("needs -cluster")
+	}
+	routes, sites := []int{freePort(t), freePort(t), freePort(t)}, make([]*site, 3)
+	for i := range sites {
+		sites[i] = newSiteWith(t, serverSpec{Dir: t.TempDir(), Routes: routes, Member: i})
+	}
+	jobs, s := *trialJobs, sites[0]
+	eventually(t, "the cluster to form", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := s.js.CreateStream(ctx, jetstream.StreamConfig{Name: "probe", Replicas: 3})
+		return err == nil
+	})
+	spec := workerSpec{Path: mlp.Write(t), Config: ortnats.WorkerConfig{MaxJobs: 64, Queue: ortnats.QueueConfig{AckWait: 2 * time.Second, Replicas: 3}}}
+	for _, member := range sites {
+		member.startWorker(spec)
+	}
+	sent := s.sendJobs(jobs)
+	results := s.awaitResults(jobs / 3)
+	leader := must(strconv.Atoi(s.stream(resultStream).CachedInfo().Cluster.Leader))(t)
+	t.Logf("SIGKILL to server %d at %d results", leader, results)
+	sites[leader].server.kill()
+	check(t, <-sent)
+	s.checkOneResultEach(jobs)
+}
+
+func freePort(t *testing.T) int {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer listener.Close()
+	return listener.Addr().(*net.TCPAddr).Port
+}
+
+func (s *site) sendJobs(jobs int) <-chan error {
 	c := s.client("model", true)
-	sent := inBackground(func() error {
-		senders, ctx := errgroup.WithContext(t.Context())
+	return inBackground(func() error {
+		senders, ctx := errgroup.WithContext(s.tb.Context())
 		senders.SetLimit(64)
 		for i := range jobs {
 			senders.Go(func() error { return c.Enqueue(ctx, fmt.Sprint(i), row(i)) })
 		}
 		return senders.Wait()
 	})
-	reach := func(share int) (results int) {
-		eventually(t, "results", func() bool { results = s.messages(resultStream); return results >= jobs/share })
-		return results
-	}
-	victim.expect(t, "stalled")
-	t.Logf("SIGKILL to a worker at %d results", reach(3))
-	victim.kill()
-	t.Logf("SIGKILL to the server at %d results", reach(2))
-	s.server.kill()
-	s.start()
-	check(t, <-sent)
+}
+
+func (s *site) awaitResults(least int) (results int) {
+	eventually(s.tb, "results", func() bool { results = s.messages(resultStream); return results >= least })
+	return results
+}
+
+// checkOneResultEach reads the whole stream of results, once the queue is empty.
+func (s *site) checkOneResultEach(jobs int) {
+	t := s.tb
 	s.awaitEmptyQueue()
 	t.Logf("%d jobs, %d deliveries", jobs, s.consumer().Delivered.Consumer)
 

@@ -169,6 +169,9 @@ func (d *decoder) array(v *value, typ tensor.Type) (t tensor.Tensor, err error) 
 	if size < 0 || size > len(d.data) {
 		return t, fmt.Errorf("binary_data_size is %d, but the message has %d bytes left", size, len(d.data))
 	}
+	if count == 0 && span(v.Shape) > d.budget/max(typ.ByteSize(1), 1) {
+		return t, errBudget // A model would allocate for a billion rows of nothing too.
+	}
 	data := d.data[:size]
 	d.data = d.data[size:]
 	switch {
@@ -185,6 +188,15 @@ func (d *decoder) array(v *value, typ tensor.Type) (t tensor.Tensor, err error) 
 	t = tensor.Zeros("", typ, v.Shape...) // aligned, which the message is not
 	copy(t.Bytes(), data)
 	return t, nil
+}
+
+// span is the count of a valid shape whose empty axes had one element.
+func span(shape []int) int {
+	count := 1
+	for _, dim := range shape {
+		count *= max(dim, 1)
+	}
+	return count
 }
 
 func (d *decoder) strings(data []byte, count int, shape []int) (t tensor.Tensor, err error) {

@@ -299,11 +299,15 @@ func TestAllocationLimit(t *testing.T) {
 		"empty strings": func(n int) Message {
 			return v1(oneInput("BYTES", fmt.Sprint([]int{n}), 4*n), strings.Repeat("\x00", 4*n))
 		},
-		"bytes": func(n int) Message { return v1(oneInput("INT8", fmt.Sprint([]int{n}), n), strings.Repeat("a", n)) },
+		"empty rows": func(n int) Message { return v1(oneInput("FP32", fmt.Sprintf("[%d,0]", n), 0), "") },
+		"bytes":      func(n int) Message { return v1(oneInput("INT8", fmt.Sprint([]int{n}), n), strings.Repeat("a", n)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, limit := range []int{MinLimit, 1 << 21} {
 				for n, err := 1, error(nil); !errors.Is(err, runtime.ErrTooLarge); n += 1 + n/4 {
+					if n > 2*limit {
+						t.Fatalf("a size of %d is accepted under a limit of %d", n, limit)
+					}
 					_, err = decodeWithin(t, build(n), limit)
 				}
 			}
