@@ -58,7 +58,7 @@ func TestExports(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if err := s.disagreement(v.Layout, requests, 1e-4); err != nil {
+			if err := s.disagreement(t, v.Layout, requests); err != nil {
 				t.Error(err)
 			}
 		})

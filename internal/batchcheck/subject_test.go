@@ -1,7 +1,10 @@
 package batchcheck
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -21,8 +24,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // subject is a model under test, with a plain session of it.
 type subject struct {
 	Question
-	session *orttest.PlainSession
-	runs    int
+	plain func(...tensor.Tensor) (tensor.List, error)
+	runs  int
 }
 
 // ask returns the question about the model at path, with default settings.
@@ -59,12 +62,12 @@ func ask(t testing.TB, path string) Question {
 
 func open(t testing.TB, path string) *subject {
 	t.Helper()
-	return &subject{Question: ask(t, path), session: orttest.Plain(t, path)}
+	return &subject{Question: ask(t, path), plain: orttest.Plain(t, path).Run}
 }
 
 func (s *subject) run(_ context.Context, inputs tensor.List) (tensor.List, error) {
 	s.runs++
-	return s.session.Run(inputs...)
+	return s.plain(inputs...)
 }
 
 func (s *subject) check(t testing.TB) Verdict {
@@ -89,9 +92,8 @@ func (q *Question) proved(t testing.TB) Verdict {
 	return v
 }
 
-// disagreement runs requests together as plan allows, and returns how an answer
-// differs from that of its request alone, if one does.
-func (s *subject) disagreement(plan layout.Layout, requests []tensor.List, tolerance float64) error {
+// together runs requests in one run as plan allows, and returns the answer to each.
+func (s *subject) together(plan layout.Layout, requests []tensor.List) ([]tensor.List, error) {
 	p := prober{Question: &s.Question, plan: plan}
 	batched := slices.IndexFunc(plan.Inputs, func(a layout.Axes) bool { return a.Batch != layout.Shared })
 	rowsOf := func(r tensor.List) int { return r.Get(s.Inputs[batched].Name).Dim(plan.Inputs[batched].Batch) }
@@ -107,33 +109,127 @@ func (s *subject) disagreement(plan layout.Layout, requests []tensor.List, toler
 		}
 		t, err := layout.Join(parts, plan.Inputs[i], rows, length)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		joined = append(joined, t)
 	}
-	together, err := s.session.Run(joined...)
+	outputs, err := s.plain(joined...)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	start := 0
-	for _, r := range requests {
-		alone, err := s.session.Run(r...)
-		if err != nil {
-			return err
-		}
+	answers, start := make([]tensor.List, len(requests)), 0
+	for i, r := range requests {
 		for k, spec := range s.Outputs {
-			got, err := layout.Cut(together.Get(spec.Name), plan.Outputs[k], start, rowsOf(r), p.length(r))
+			part, err := layout.Cut(outputs.Get(spec.Name), plan.Outputs[k], start, rowsOf(r), p.length(r))
 			if err != nil {
-				return err
+				return nil, err
 			}
-			want := alone.Get(spec.Name)
-			if err := compare.Tensors(got, want, tolerance*max(1, largest(want)), tolerance); err != nil {
-				return err
-			}
+			answers[i] = append(answers[i], part)
 		}
 		start += rowsOf(r)
 	}
+	return answers, nil
+}
+
+// disagreement runs requests together, and returns how an answer differs from plain
+// ORT's to its request alone, if one does. Each request must be valid.
+func (s *subject) disagreement(t testing.TB, plan layout.Layout, requests []tensor.List) error {
+	t.Helper()
+	answers, differs := s.together(plan, requests)
+	for i, r := range requests {
+		alone, err := s.plain(r...)
+		if err != nil {
+			t.Fatalf("request %d fails alone: %v", i, err)
+		}
+		if differs == nil {
+			differs = near(answers[i], alone)
+		}
+	}
+	return differs
+}
+
+func near(got, want tensor.List) error {
+	const tolerance = 1e-4
+	for i := range want {
+		if err := compare.Tensors(got[i], want[i], tolerance*max(1, largest(want[i])), tolerance); err != nil {
+			return fmt.Errorf("output %q: %w", want[i].Name(), err)
+		}
+	}
 	return nil
+}
+
+// draw describes a random request.
+type draw struct {
+	rows, length int     // of the axes named B and L; other dynamic axes have 3
+	scale        float32 // floats lie within this of 0
+}
+
+// request draws a request. Integers are from 0 to 3, an input named mask has a 1 in
+// every row, and an input without an axis B is the same in every request.
+func (d draw) request(random *rand.Rand, specs []tensor.Spec) (request tensor.List) {
+	for _, spec := range specs {
+		source, scale := random, d.scale
+		if !slices.Contains(spec.Axes, "B") {
+			source, scale = rand.New(rand.NewPCG(0, 0)), 1
+		}
+		shape := slices.Clone(spec.Shape)
+		for i, n := range shape {
+			if n < 0 {
+				shape[i] = cmp.Or(map[string]int{"B": d.rows, "L": d.length}[spec.Axes[i]], 3)
+			}
+		}
+		attended := source.IntN(max(d.length, 1))
+		whole := func(i int) int64 {
+			if spec.Name != "mask" {
+				return source.Int64N(4)
+			}
+			if i%d.length == attended {
+				return 1
+			}
+			return min(source.Int64N(4), 1)
+		}
+		count := must(tensor.Count(shape))
+		switch spec.Type {
+		case tensor.Int64:
+			request = append(request, filled(spec.Name, shape, count, whole))
+		case tensor.Int32:
+			request = append(request, filled(spec.Name, shape, count, func(i int) int32 { return int32(whole(i)) }))
+		case tensor.String:
+			request = append(request, filled(spec.Name, shape, count, func(i int) string { return []string{"a", "B", "a b a", "c b"}[whole(i)] }))
+		default:
+			request = append(request, filled(spec.Name, shape, count, func(int) float32 { return (2*source.Float32() - 1) * scale }))
+		}
+	}
+	return request
+}
+
+func drawRequests(specs []tensor.Spec, draws ...draw) (requests []tensor.List) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for _, d := range draws {
+		requests = append(requests, d.request(random, specs))
+	}
+	return requests
+}
+
+// written opens a model in the tests' notation. It is padded if it has an axis L, and
+// an input's axis B is named in BatchAxes unless it is the first.
+func written(t testing.TB, text string) *subject {
+	t.Helper()
+	s := open(t, parseModel(text).Write(t))
+	s.settingsFromAxes()
+	return s
+}
+
+func (q *Question) settingsFromAxes() {
+	q.BatchAxes = map[string]int{}
+	for _, spec := range q.Inputs {
+		if slices.Contains(spec.Axes, "L") {
+			q.PadAxis = "L"
+		}
+		if axis := slices.Index(spec.Axes, "B"); axis > 0 {
+			q.BatchAxes[spec.Name] = axis
+		}
+	}
 }
 
 // sentences returns requests of one row for a text encoder, one for each length.

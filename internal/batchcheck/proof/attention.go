@@ -51,7 +51,7 @@ func (c *call) attend(a attention) *facts {
 		c.inStep(scores.axes, axes)
 		scores = &value{axes: axes, facts: known(aligned[0].with(aligned[1], span.Add))}
 	}
-	if keys := scores.axes[3]; keys.padded() && a.causal {
+	if a.causal && slices.ContainsFunc(scores.axes[2:], axis.padded) {
 		// A query may see no attended key, and what it gets then depends on the length.
 		c.refuse("is causal, which the check cannot follow with padding", "do without PadAxis")
 	}

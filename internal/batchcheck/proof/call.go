@@ -36,10 +36,12 @@ func (c *call) run() error {
 }
 
 func (c *call) rule() (rule, bool) {
-	if r, found := rules()[operator{c.node.Domain, c.node.OpType}]; found {
-		return r, true
+	r, isOperator := rules()[operator{c.node.Domain, c.node.OpType}]
+	if c.File.Function(c.node) == nil {
+		return r, isOperator
 	}
-	return rule{apply: function, varying: all, containers: true, strict: true}, c.File.Function(c.node) != nil
+	// Which of an operator and a function of its name runs depends on the opset.
+	return rule{apply: function, varying: all, containers: true, strict: true}, !isOperator
 }
 
 func (c *call) admit(r rule) {

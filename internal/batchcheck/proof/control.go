@@ -71,6 +71,7 @@ func (c *call) subgraph(attribute string, inputs ...*value) []*value {
 	g := c.attribute(attribute).Graph
 	body := c.graphScope(g, c.scope)
 	for i, v := range inputs {
+		c.checkAxes(v.axes, g.Inputs[i].Shape)
 		body.values[g.Inputs[i].Name] = v
 	}
 	outputs := make([]*value, len(g.Outputs))

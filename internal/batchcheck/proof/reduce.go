@@ -117,7 +117,8 @@ func extreme(orient func(span.Span) span.Span) reducer {
 				if isReal && !filler.AtMost(kept) && !filler.Vanishes(kept) {
 					c.refuse("may find its extreme in the padding", curePadding)
 				}
-				return orient(span.Max(kept, span.Max(orient(l[masked]), filler)))
+				// A row need not have masked positions, or padding.
+				return orient(span.Union(kept, span.Union(span.Max(kept, orient(l[masked])), span.Max(kept, filler))))
 			})
 		}
 		return in

@@ -99,6 +99,11 @@ func (s *scope) visit(n *onnxfile.Node) error {
 		if c.in[i], err = s.lookup(name); err != nil {
 			return err
 		}
+		if c.in[i].leaks() {
+			// A rule may answer for one use of a value and not for another.
+			use := *c.in[i]
+			c.in[i] = &use
+		}
 	}
 	s.steps++
 	if err := c.run(); err != nil {

@@ -153,6 +153,16 @@ func resize(c *call) {
 	policy := c.given("keep_aspect_ratio_policy").String
 	distorts := strings.HasPrefix(mode, "tf_") || policy != "" && policy != "stretch"
 
+	// Interpolation gives a neighbour the weight 0 even at scale 1, which lets its NaN through.
+	// Only the first axis of images and volumes is spared.
+	if kernel := c.given("mode").String; kernel != "" && kernel != "nearest" {
+		for i, a := range x.axes {
+			if a.varies() && (i > 0 || x.rank() < 4) {
+				c.refuseAlong("interpolates along", a)
+			}
+		}
+	}
+
 	given, bySize := min(len(c.in)-1, 2), false
 	if c.has(3) && volume(c.in[3].axes) != (size{}) {
 		given, bySize = 3, true

@@ -16,7 +16,7 @@ func Add(a, b Span) Span {
 	}
 	aLo, aHi := a.level()
 	bLo, bHi := b.level()
-	return Span{lo: a.lo + b.lo, hi: a.hi + b.hi, wild: a.wild || b.wild}.shifted(aLo+bLo, aHi+bHi)
+	return Span{lo: a.lo + b.lo, hi: a.hi + b.hi, wild: a.wild || b.wild, gain: max(a.gain, b.gain)}.shifted(aLo+bLo, aHi+bHi)
 }
 
 // Neg returns the Span of -a.
@@ -48,14 +48,14 @@ func Mul(a, b Span) Span {
 	if a.bounded() && b.bounded() {
 		return Between(lo, hi)
 	}
-	return Blend(a, b).within(lo, hi)
+	return Blend(a, b).amplified(a.factor()*b.factor()).within(lo, hi)
 }
 
 func scale(a Span, by float64) Span {
 	if by < 0 {
 		a, by = Neg(a), -by
 	}
-	return Span{lo: a.lo * by, hi: a.hi * by, wild: a.wild || by > moderate}.shifted(a.shiftLo*by, a.shiftHi*by)
+	return Span{lo: a.lo * by, hi: a.hi * by, wild: a.wild}.amplified(max(1, a.gain)*by).shifted(a.shiftLo*by, a.shiftHi*by)
 }
 
 // times multiplies bounds, of which an infinite one stands for a finite value.

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	moderate    = 1e3  // a known value above this makes what is computed from it wild
+	moderate    = 1e3  // a known value or factor above this makes what is computed from it wild
 	overflowing = 1e30 // and one above this may make it infinite
 
 	// How far a masked score must lie below a real one for its exponential to vanish.
@@ -33,6 +33,8 @@ type Span struct {
 	wild   bool // unbounded, and grows with a request's values
 	// shiftLo and shiftHi bound a known amount that was added to an unbounded value.
 	shiftLo, shiftHi float64
+	// gain is the known factor by which an unbounded value was multiplied, if above 1.
+	gain float64
 }
 
 // Spans that say little.
@@ -88,7 +90,7 @@ func Union(a, b Span) Span {
 	if !a.Finite() || !b.Finite() {
 		return Anything
 	}
-	u := Span{lo: min(a.lo, b.lo), hi: max(a.hi, b.hi), wild: a.wild || b.wild}
+	u := Span{lo: min(a.lo, b.lo), hi: max(a.hi, b.hi), wild: a.wild || b.wild, gain: max(a.gain, b.gain)}
 	aLo, aHi := a.level()
 	bLo, bHi := b.level()
 	return u.shifted(min(aLo, bLo), max(aHi, bHi))
@@ -102,6 +104,7 @@ func Blend(spans ...Span) Span {
 			return Anything
 		}
 		out.wild = out.wild || s.wild || s.magnitude() > moderate
+		out.gain = max(out.gain, s.gain)
 	}
 	return out
 }
@@ -174,6 +177,17 @@ func (s Span) shifted(lo, hi float64) Span {
 		return Span{lo: s.lo, hi: s.hi, odd: s.odd}
 	}
 	s.shiftLo, s.shiftHi = lo, hi
+	return s
+}
+
+// factor returns how much larger than an ordinary value s is known to be.
+func (s Span) factor() float64 { return max(1, s.gain, s.magnitude()) }
+
+// amplified records the factor by which s is larger than an ordinary value.
+func (s Span) amplified(gain float64) Span {
+	if s.wild = s.wild || gain > moderate; !s.wild && gain > 1 {
+		s.gain = gain
+	}
 	return s
 }
 

@@ -2,11 +2,14 @@
 
     python export.py torch DIR     needs torch, transformers, timm, onnx, onnxscript
     python export.py sklearn DIR   needs scikit-learn, skl2onnx, pandas
+    python export.py published DIR needs huggingface_hub, silero-vad (without its dependencies)
 
 Names after DIR choose among the PyTorch models.
 """
 
+import importlib.util
 import pathlib
+import shutil
 import sys
 
 TEXT = {
@@ -94,7 +97,16 @@ def export_sklearn(folder, _):
         print("wrote", path, flush=True)
 
 
+def copy_published(folder, _):
+    from huggingface_hub import hf_hub_download
+
+    for file, name in [("model", "minilm-xenova"), ("model_quantized", "minilm-xenova-quantized")]:
+        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"), folder / f"{name}.onnx")
+    package = pathlib.Path(importlib.util.find_spec("silero_vad").origin).parent  # Importing it needs torch.
+    shutil.copyfile(package / "data" / "silero_vad.onnx", folder / "silero_vad.onnx")
+
+
 if __name__ == "__main__":
     target = pathlib.Path(sys.argv[2])
     target.mkdir(parents=True, exist_ok=True)
-    {"torch": export_torch, "sklearn": export_sklearn}[sys.argv[1]](target, sys.argv[3:])
+    {"torch": export_torch, "sklearn": export_sklearn, "published": copy_published}[sys.argv[1]](target, sys.argv[3:])

@@ -1,0 +1,81 @@
+package batchcheck
+
+import "testing"
+
+// acceptsAll requires that each model is batched, and padded if it has an axis L, and
+// that it then gives plain ORT's answers.
+func acceptsAll(t *testing.T, models map[string]string) {
+	for name, text := range models {
+		t.Run(name, func(t *testing.T) {
+			s := written(t, text)
+			v := s.check(t)
+			if !v.Batched || v.Padded != (s.PadAxis != "") || v.Reason != "" {
+				t.Fatalf("batched is %v and padded is %v: %s", v.Batched, v.Padded, v.Reason)
+			}
+			if err := s.disagreement(t, v.Layout, drawRequests(s.Inputs, draw{1, 3, 1}, draw{2, 2, 100}, draw{1, 6, 1}, draw{3, 2, 0.5})); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}
+
+func TestIndependentRowsAreBatched(t *testing.T) {
+	const rows = "s = Shape x end=1; n = Squeeze s [0]; "
+	acceptsAll(t, map[string]string{
+		"a classifier":               "x[B,4] -> y i:i | a = Gemm x w[3,4] w[3] transB=1; y = Softmax a; i = ArgMax y axis=1 keepdims=0",
+		"rows on the last axis":      "x[B,4] -> y | t = Transpose x; a = MatMul w[3,4] t; y = Softmax a axis=0",
+		"rows merged with heads":     "x[B,2,3,4] -> y | a = Reshape x [-1,3,4]; t = Transpose a perm=[0,2,1]; p = MatMul a t; y = Reshape p [-1,18]",
+		"a shape taken from x":       "x[B,N,2] -> y | " + rows + "c = Concat s [-1] axis=0; y = Reshape x c",
+		"a class token":              "x[B,3,4] -> y | " + rows + "c = Concat s [1,4] axis=0; e = Expand w[1,1,4] c; y = Concat e x axis=1",
+		"a column for each row":      "x[B,4] j:i[B,1] -> y | " + rows + "r = Range 0 n 1; c = Unsqueeze r [1]; i = Concat c j axis=1; y = GatherND x i",
+		"a constant output":          "x[B,4] -> y c | y = Relu x; c = Neg w[2]",
+		"mixing that no output uses": "x[B,4] -> y | y = Relu x; unused = Softmax x axis=0",
+		"a shared vector":            "x[B,4] user[4] -> y | u = Softmax user axis=0; y = MatMul x u",
+		"images": "x[B,3,H,W] -> y | c = Conv x w[4,3,3,3] pads=[1,1,1,1]; b = BatchNormalization c w[4] w[4] w[4] [1.0,2.0,3.0,4.0]; " +
+			"r = Resize b _ [1.0,1.0,2.0,2.0] mode=linear; p = MaxPool r kernel_shape=[2,2] strides=[2,2]; g = GlobalAveragePool p; y = Flatten g",
+		"upsampling": "x[B,4,2,2] -> y | t = ConvTranspose x w[4,4,2,2]; d = DepthToSpace t blocksize=2; l = LRN d size=1; y = GridSample l g; " +
+			"g = Reshape x [-1,4,2,2]",
+		"a spectrum":          "x[B,16,1] -> y z | y = STFT x 4 _ 8; z = DFT x _ 1",
+		"static quantisation": "x[B,4] -> y | q = QuantizeLinear x 0.1; y = DequantizeLinear q 0.1",
+		"a carried state":     "x[B,4] h[1,B,2] -> y | a = Unsqueeze x [0]; o y = GRU a w[1,6,4] w[1,6,2] _ _ h hidden_size=2",
+		"a time-major LSTM":   "x[T,B,4] -> y | y = LSTM x w[2,8,4] w[2,8,2] hidden_size=2 direction=bidirectional",
+		"lengths for an LSTM": "x[3,B,4] n:j[B] h[1,B,2] -> o y c | o y c = LSTM x w[1,8,4] w[1,8,2] _ n h h hidden_size=2 direction=reverse",
+		"lengths for a GRU":   "x[3,B,4] n:j[B] h[1,B,2] -> o y | o y = GRU x w[1,6,4] w[1,6,2] _ n h hidden_size=2 direction=reverse",
+		"lengths for an RNN":  "x[3,B,4] n:j[B] h[1,B,2] -> o y | o y = RNN x w[1,2,4] w[1,2,2] _ n h hidden_size=2 direction=reverse",
+		"a sequence":          "x[B,4] -> y | s = SplitToSequence x axis=1; t = SequenceInsert s x; y = ConcatFromSequence t axis=1",
+		"a branch on a scalar": `x[B,4] rate:i[] -> y | c = Equal rate 1; y = If c then_branch=@a else_branch=@b
+			a: -> p | p = Softmax x
+			b: -> q | q = Relu x`,
+		"a Loop": `x[B,4] -> y all | y all = Loop 3 true x body=@step
+			step: i:i[] go:b[] s -> on:b t each | on = Identity go; t = Tanh s; each = Neg s`,
+		"a Scan over columns": `x[B,4] -> y | z = ReduceSum x [1] keepdims=0; y = Scan z x num_scan_inputs=1 scan_input_axes=[1] body=@step
+			step: sum column -> next | next = Max sum column`,
+		"a function": "x[B,4] -> y | y = local.F x a=1\n local.F: p -> q | q = Softmax p axis=$a",
+		"columns of strings": "x[B,2] port:s[B,1] -> y | o = ml:OneHotEncoder port cats_strings=[a,B]; f = Flatten o; " +
+			"s = ml:Scaler x offset=[1.0,2.0] scale=[0.5,2.0]; c = Concat f s axis=1; y = ml:LinearRegressor c coefficients=[1.0,2.0,3.0,4.0]",
+		"word counts": "x:s[B] -> y | t = ms:Tokenizer x mark=0 mincharnum=1 pad_value=# tokenexp=\\w+; " +
+			"y = TfIdfVectorizer t mode=TF min_gram_length=1 max_gram_length=1 max_skip_count=0 ngram_counts=[0] ngram_indexes=[0,1] pool_strings=[a,b]",
+	})
+}
+
+func TestHarmlessPaddingIsPadded(t *testing.T) {
+	acceptsAll(t, map[string]string{
+		"each position alone":        "x[B,L,4] -> y | a = MatMul x w[4,4]; y = LayerNormalization a w[4] w[4]",
+		"a mask of -10000":           embedded + scores + "b = Mul off -1e4; t = Add s b; p = Softmax t" + attended,
+		"a mask of the lowest float": embedded + scores + "b = Mul off -3.4028234e38; t = Add s b; p = Softmax t" + attended,
+		"a mask of -inf":             embedded + scores + "c = Cast keys to=9; t = Where c s -inf; p = Softmax t" + attended,
+		"fused attention":            "ids:i[B,L] mask:j[B,L] -> y | h = Gather w[4,4] ids; y = ms:Attention h w[4,12] w[12] mask num_heads=2",
+		"the standard Attention": embedded + "c = Cast mask to=9; keys = Unsqueeze c [1,2]; queries = Unsqueeze c [1,3]; " +
+			"any = Or queries true; m = And keys any; y = Attention h h h m q_num_heads=2 kv_num_heads=2\n opset: 23",
+		"a masked mean":         embedded + "f = Cast mask to=1; m = Unsqueeze f [2]; z = Mul h m; t = ReduceSum z [1]; n = ReduceSum m [1]; y = Div t n",
+		"a sum of zeros":        "x[B,L] -> y | a = Relu x; y = ReduceSum a [1]",
+		"a maximum of squares":  "x[B,L] -> y | a = Pow x 2.0; y = ReduceMax a [1]",
+		"the first tokens":      "x[B,L,4] -> y z | y = Gather x 0 axis=1; z = Slice x [0] [2] [1]",
+		"a table of positions":  "x[B,L,4] -> y | n = Shape x start=1 end=2; p = Slice w[16,4] [0] n [0]; y = Add x p",
+		"a causal convolution":  "x[B,2,L] -> y | a = Add x 1.0; y = Conv a w[2,2,3] pads=[2,0]",
+		"a forward LSTM":        "x[L,B,4] -> y | y = LSTM x w[1,8,4] w[1,8,2] hidden_size=2",
+		"an output of L by L":   "x[B,L,4] -> y | y = Einsum x x equation=bid,bjd->bij",
+		"a sum from the start":  "x[B,L] -> y | a = Add x 1.0; y = CumSum a 1",
+		"rows merged with time": "x[B,L,4] -> y | s = Shape x; f = Reshape x [-1,4]; g = Gemm f w[4,4]; y = Reshape g s",
+	})
+}

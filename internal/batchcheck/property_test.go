@@ -1,0 +1,255 @@
+package batchcheck
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/compare"
+	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+var (
+	graphSeeds = flag.Int("graphs", 120, "how many random graphs the property test grows")
+	firstSeed  = flag.Uint64("seed", 0, "the seed of the first random graph")
+)
+
+// steps are what random graphs are made of. Each makes the float tensor $y, and whether
+// it mixes rows depends on the axes that it is given.
+//
+// $a and $b are earlier values, $k and $j axes of $a, $p a permutation of its axes, and
+// $t0 to $t9 temporaries. One of the choices in {a|b} is taken.
+var steps = []string{
+	"$y = {Relu|Neg|Abs|Tanh|Sigmoid|Erf|Softplus|Elu|Gelu|LeakyRelu|HardSwish|Softsign|Exp|Sqrt|Log|Reciprocal} $a",
+	"$y = {Add|Sub|Mul|Div|Max|Min|Mean|PRelu} $a $b",
+	"$y = {Add|Sub|Mul} $a $b",
+	"$y = {Add|Sub|Mul|Max|Min} $a {0.0|1.0|-0.5|w[4]|w[2,1]|w[1]|w[4,4]}",
+	"$y = Pow $a 2.0",
+	"$y = Clip $a {-1.0|0.0|0.25} {0.5|2.0}",
+	"$t0 = Greater $a 0.3137; $y = Where $t0 $b {$a|0.0}",
+	"$y = {ReduceSum|ReduceMean|ReduceMax|ReduceMin|ReduceL1|ReduceL2|ReduceSumSquare|ReduceLogSumExp|ReduceProd} $a {[$k]|[$k]|[$k,$j]} keepdims={0|1}",
+	"$y = {ReduceSum|ReduceMax|ReduceMin} $a [$k] keepdims={0|1}",
+	"$y = {Softmax|LogSoftmax|LpNormalization} $a axis=$k",
+	"$y = CumSum $a $k reverse={0|1} exclusive={0|1}",
+	"$y $t0 = TopK $a {[1]|[2]} axis=$k",
+	"$y = LayerNormalization $a [2.0] axis=$k",
+	"$y = Transpose $a perm=$p",
+	"$y = Transpose $a perm=$p",
+	"$y = Reshape $a {[-1]|[-1,4]|[-1,2]|[0,-1]|[2,-1]|[4,-1]|[0,0,-1]|[0,-1,2]|[0,0,2,2]|[-1,2,2]|[0,2,-1]|[2,-1,2]}",
+	"$t0 = Shape $b; $y = {Reshape|Expand} $a $t0",
+	"$t0 = Shape $b; $t1 = Gather $t0 {[0]|[1]|[1,0]|[0,1]|[-1]}; $t2 = Concat {$t1 [-1]|[-1] $t1|[2] $t1 [-1]} axis=0; $y = Reshape $a $t2",
+	"$t0 = Shape $a; $t1 = {Gather $t0 $k|ReduceProd $t0 keepdims=0|Size $a}; $t2 = Cast $t1 to=1; $y = {Add|Div} $b $t2",
+	"$t0 = Shape $a; $t1 = Gather $t0 $k; $t2 = Range 0 $t1 1; $y = Gather {$a $t2 axis=$k|$a $t2 axis=$j|$b $t2|w[32,4] $t2}",
+	"$t0 = Shape $a; $t1 = Gather $t0 [$k]; $y = Slice {w[32,4]|$b|$a} [0] $t1 {[0]|[1]}",
+	"$t0 = Shape $a; $t1 = ConstantOfShape $t0; $y = Add $t1 {1.0|$b}",
+	"$t0 = Shape $a; $t1 = Gather $t0 [$k]; $t2 = Concat $t1 [1] axis=0; $y = Tile {w[1,4]|w[2,4]|$b} $t2",
+	"$y = Flatten $a axis=$k",
+	"$y = {Unsqueeze|Squeeze} $a [$k]",
+	"$y = Concat $a {$a|$b} axis=$k",
+	"$y $t0 = Split $a axis=$k num_outputs=2",
+	"$y = Slice $a {[0] [1]|[0] [2]|[1] [3]|[1] [1e10]|[0] [1e10]|[-1] [1e10]|[0] [-1]} [$k] {[1]|[1]|[2]}",
+	"$y = Gather $a {0|1|-1|[1,0]|ids} axis=$k",
+	"$y = Pad $a {[1,0]|[0,1]|[0,0]} _ [$k] mode={constant|edge}",
+	"$y = Trilu $a upper={0|1}",
+	"$y = MatMul {$a w[4,4]|$a w[4,2]|$a w[4]|w[2,4] $a|$a $b|$a $b}",
+	"$t0 = Transpose $a perm=$p; $y = MatMul {$b $t0|$a $t0}",
+	"$y = Gemm $a {$b|w[4,4]} transA={0|1} transB={0|1}",
+	"$y = Einsum $a $b equation={bi,bi->b|bi,ci->bc|bli,bl->bi|bli,bmi->blm|...i,...i->...|ab,ab|bli,bi->lb|blm,bmi->bli}",
+	"$y = Conv $a {w[2,4,1]|w[4,4,2] pads=[1,0]|w[4,4,3] pads=[1,1]|w[4,4,2] pads=[2,0] dilations=[2]|w[2,4,1] strides=[2]}",
+	"$y = {MaxPool|AveragePool} $a kernel_shape=[2] pads={[1,0]|[0,1]}",
+	"$y = {GlobalAveragePool|GlobalMaxPool} $a",
+	"$y = Resize $a _ {[1.0,2.0]|[2.0,1.0]|[1.0,1.0,2.0]|[1.0,2.0,1.0]|[1.0,1.0,1.0,2.0]|[1.0,1.0,2.0,1.0]|[1.0,2.0,2.0,1.0]} mode={nearest|linear|cubic}",
+	"{$y|$t0 $y} = GRU $a w[1,6,4] w[1,6,2] w[1,12] hidden_size=2 direction={forward|reverse}",
+	"$t0 = QuantizeLinear $a 0.3137; $y = DequantizeLinear $t0 0.3137",
+	"$t0 $t1 $t2 = DynamicQuantizeLinear $a; $y = DequantizeLinear $t0 $t1 $t2",
+	"$y = local.Spread $a a=$k",
+	// Masks, put on any axis.
+	"$t0 = Unsqueeze m {[1]|[2]|[1,2]|[2,3]}; $y = Mul $a {m|$t0|$t0}",
+	"$t0 = Sub 1.0 m; $t1 = Unsqueeze $t0 {[1]|[2]}; $t2 = Mul {$t0|$t1|$t1} {-1e4|-3e38|-5.0}; $t3 = Add $a $t2; $y = Softmax $t3 axis=$k",
+	"$t0 = Cast m to=9; $t1 = Unsqueeze $t0 {[1]|[2]}; $t2 = Where {$t0|$t1|$t1} $a {-inf|-3e38|0.0}; $y = {Softmax $t2 axis=$k|ReduceMax $t2 [$k]}",
+}
+
+// beginnings give the first values, v0 to v2, and the mask m.
+var beginnings = []string{
+	"x[B,4] z[B,2,4] ids:i[B] -> %s | v0 = Identity x; v1 = Identity z; m = Gather w[4,4] ids; v2 = Identity m",
+	"x[B,4,N] z[4,B] ids:i[2] -> %s | v0 = Identity x; v1 = Identity z; m = Transpose z; v2 = Unsqueeze x [1]",
+	"x[B,L,4] ids:i[B,L] mask:i[B,L] -> %s | v0 = Identity x; v1 = Gather w[4,4] ids; m = Cast mask to=1; v2 = Einsum v1 v1 equation=bli,bmi->blm",
+	"x[B,4,L] ids:i[B,L] mask:i[B,L] -> %s | v0 = Identity x; v1 = Gather w[4,4] ids; m = Cast mask to=1; v2 = Identity m",
+}
+
+const (
+	spreadFunction = "\nlocal.Spread: p -> q | q = Softmax p axis=$a"
+	stepsPerGraph  = 40
+	maxElements    = 2000 // of a value for one row, so that graphs stay quick
+)
+
+// TestRandomGraphsProperty grows graphs a step at a time. Whenever the proof allows the
+// newest value to be batched or padded, it must be right: the probe is left out.
+func TestRandomGraphsProperty(t *testing.T) {
+	g := &grower{env: orttest.Env(t), path: filepath.Join(t.TempDir(), "model.onnx"), used: map[int]bool{}}
+	for i := range uint64(*graphSeeds) {
+		g.grow(t, *firstSeed+i)
+	}
+	t.Logf("%d graphs batched, %d of them padded; %d refused; %d answers compared, %d too sensitive to rounding",
+		g.batched, g.padded, g.refused, g.compared, g.sensitive)
+	if n := *graphSeeds; g.batched < 8*n || g.padded < 3*n || g.refused < 3*n || g.sensitive > g.compared/50 || len(g.used) < len(steps)*3/4 {
+		t.Errorf("the graphs test too little; %d of %d kinds of step were batched", len(g.used), len(steps))
+	}
+}
+
+type grower struct {
+	env    *cgo.Env
+	path   string
+	random *rand.Rand
+	ranks  []int // of v0, v1, …
+
+	used                                          map[int]bool
+	batched, padded, refused, compared, sensitive int
+}
+
+func (g *grower) grow(t *testing.T, seed uint64) {
+	g.random = rand.New(rand.NewPCG(seed, 7))
+	beginning := int(seed) % len(beginnings)
+	text := beginnings[beginning]
+	g.ranks = [][]int{{2, 3, 2}, {3, 2, 4}, {3, 3, 3}, {3, 3, 2}}[beginning]
+	for range stepsPerGraph {
+		kind := g.random.IntN(len(steps))
+		longer := text + "; " + g.fill(steps[kind])
+		model := fmt.Sprintf(longer, fmt.Sprint("v", len(g.ranks))) + spreadFunction
+		rank, err := g.try(t, model)
+		if err != nil {
+			t.Fatalf("seed %d: %v\n%s", seed, err, model)
+		}
+		if rank > 0 {
+			text, g.ranks, g.used[kind] = longer, append(g.ranks, rank), true
+		}
+	}
+}
+
+var choicePattern = regexp.MustCompile(`\{[^{}]*\}`)
+
+func (g *grower) fill(step string) string {
+	step = choicePattern.ReplaceAllStringFunc(step, func(choices string) string {
+		list := strings.Split(strings.Trim(choices, "{}"), "|")
+		return list[g.random.IntN(len(list))]
+	})
+	// Later values are preferred, so that paths grow long.
+	a, b := max(g.random.IntN(len(g.ranks)), g.random.IntN(len(g.ranks))), g.random.IntN(len(g.ranks))
+	order := g.random.Perm(g.ranks[a])
+	name := fmt.Sprint("v", len(g.ranks))
+	return strings.NewReplacer(
+		"$a", fmt.Sprint("v", a), "$b", fmt.Sprint("v", b), "$y", name, "$t", name+"t",
+		"$k", fmt.Sprint(order[0]), "$j", fmt.Sprint(order[len(order)-1]), "$p", strings.ReplaceAll(fmt.Sprint(order), " ", ","),
+	).Replace(step)
+}
+
+// try checks one model. It returns the rank of its output, or 0 if that is not to be built on.
+func (g *grower) try(t *testing.T, model string) (int, error) {
+	if err := os.WriteFile(g.path, parseModel(model).Bytes(), 0o600); err != nil {
+		return 0, err
+	}
+	s := &subject{Question: ask(t, g.path)}
+	s.settingsFromAxes()
+	v := s.proved(t)
+	if !v.Batched || v.Reason != "" {
+		g.refused++
+	}
+	if !v.Batched {
+		return 0, nil
+	}
+	session, err := g.env.NewSession(t.Context(), g.path, cgo.SessionOptions{IntraOpThreads: 1})
+	if err != nil {
+		return 0, nil //nolint:nilerr // The step does not fit its operands.
+	}
+	defer session.Close()
+	s.plain = func(inputs ...tensor.Tensor) (tensor.List, error) {
+		return session.Run(context.Background(), inputs, nil)
+	}
+
+	// Requests 0 and 2 are watched, and the others are their company.
+	draws := []draw{{1, 3, 1}, {2, 7, 1}, {2, 1, []float32{1e-3, 30, 1e5}[g.random.IntN(3)]}, {1, 5, 1}}
+	var requests, alone []tensor.List
+	for _, d := range draws {
+		if d.length = max(d.length, v.MinPadLength); !v.Padded {
+			d.length = 3
+		}
+		request := d.request(g.random, s.Inputs)
+		answer, err := s.plain(request...)
+		if err != nil || answer[0].Len() > maxElements || answer[0].Len() == 0 {
+			return 0, nil //nolint:nilerr // As above.
+		}
+		requests, alone = append(requests, request), append(alone, answer)
+	}
+	if err := g.compare(s, v, requests, alone); err != nil {
+		return 0, fmt.Errorf("with %+v: %w", v.Layout, err)
+	}
+	if g.batched++; v.Padded {
+		g.padded++
+	}
+	if rank := alone[0][0].Rank(); v.Reason == "" && rank <= 5 {
+		return rank, nil
+	}
+	return 0, nil
+}
+
+var extremes = []float32{float32(math.NaN()), float32(math.Inf(1)), float32(math.Inf(-1)), math.MaxFloat32, -math.MaxFloat32, 1e20, 1e-42, 0}
+
+func (g *grower) compare(s *subject, v Verdict, requests, alone []tensor.List) error {
+	calm, err := s.together(v.Layout, requests)
+	if err != nil {
+		return err
+	}
+	extreme := func(float32) float32 { return extremes[g.random.IntN(len(extremes))] }
+	stormy, err := s.together(v.Layout, []tensor.List{requests[0], s.changed(requests[1], extreme), requests[2], s.changed(requests[3], extreme)})
+	if err != nil {
+		return err
+	}
+	for _, i := range []int{0, 2} {
+		// The two runs have the same shapes and so the same kernels: not even rounding may differ.
+		if err := compare.Lists(stormy[i], calm[i], 0, 0); err != nil {
+			return fmt.Errorf("request %d depends on its company: %w", i, err)
+		}
+		g.compared++
+		if err := near(stormy[i], alone[i]); err != nil {
+			if !g.isSensitive(s, requests[i], alone[i]) {
+				return fmt.Errorf("request %d has another answer alone: %w", i, err)
+			}
+			g.sensitive++
+		}
+	}
+	return nil
+}
+
+// isSensitive reports whether plain ORT's own answer is no firmer than its rounding.
+func (g *grower) isSensitive(s *subject, request, answer tensor.List) bool {
+	for range 8 {
+		nudged, err := s.plain(s.changed(request, func(f float32) float32 { return f * (1 + 2e-6*(g.random.Float32()-0.5)) })...)
+		if err != nil || near(nudged, answer) != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// changed returns request with f applied to the floats of its rows.
+func (s *subject) changed(request tensor.List, f func(float32) float32) tensor.List {
+	request = request.Clone()
+	for i, spec := range s.Inputs {
+		if floats, err := tensor.Data[float32](request[i]); err == nil && slices.Contains(spec.Axes, "B") {
+			for k := range floats {
+				floats[k] = f(floats[k])
+			}
+		}
+	}
+	return request
+}
