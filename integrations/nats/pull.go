@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -18,8 +20,8 @@ import (
 )
 
 const (
-	// pullExpiry is how often an idle worker asks again.
-	pullExpiry = 15 * time.Second
+	// pullExpiry is how often an idle worker asks again, and so how soon it finds a cluster's new leader.
+	pullExpiry = 5 * time.Second
 	// pullBytes bounds one pull. The server sends a pull's jobs without waiting for the socket,
 	// and cuts a connection for which it holds more than max_pending, by default 64 MiB.
 	pullBytes = 8 << 20
@@ -110,12 +112,15 @@ func (p *puller) pull(jobs, bytes int) error {
 	s, err := p.subscribe(inbox, "", func(msg *nats.Msg) {
 		var err error
 		if msg.Reply == "" {
-			err = pullStatus(msg)
+			var unfilled int
+			unfilled, err = pullStatus(msg)
+			jobs -= unfilled
 		} else {
 			jobs, bytes = jobs-1, bytes-msg.Size()
-			if err = p.take(msg); err == nil && jobs > 0 && bytes > 0 {
-				return
-			}
+			err = p.take(msg)
+		}
+		if err == nil && jobs > 0 && bytes > 0 {
+			return
 		}
 		select {
 		case ended <- err:
@@ -141,13 +146,18 @@ func (p *puller) pull(jobs, bytes int) error {
 	return err
 }
 
-// pullStatus returns nil for the statuses with which a pull request ordinarily ends.
-func pullStatus(msg *nats.Msg) error {
+// pullStatus reads the status with which a pull ordinarily ends: how many of the jobs asked for
+// will not come. The others still may, since a cluster sends a job only once it has replicated
+// the delivery, and the status at once.
+func pullStatus(msg *nats.Msg) (unfilled int, err error) {
 	status, description := msg.Header.Get("Status"), msg.Header.Get("Description")
 	if status == "408" || strings.Contains(description, "Exceeds MaxBytes") || description == "Batch Completed" {
-		return nil
+		if unfilled, err = strconv.Atoi(msg.Header.Get("Nats-Pending-Messages")); err != nil {
+			unfilled = math.MaxInt32 // It does not say, so expect no more.
+		}
+		return unfilled, nil
 	}
-	return fmt.Errorf("status %s %s", status, description)
+	return 0, fmt.Errorf("status %s %s", status, description)
 }
 
 // repair reports a failure, and creates the streams again in case the server has lost them.

@@ -59,12 +59,16 @@ func TestKillAServerOfThree(t *testing.T) {
 		_, err := s.js.CreateStream(ctx, jetstream.StreamConfig{Name: "probe", Replicas: 3})
 		return err == nil
 	})
-	spec := workerSpec{Path: mlp.Write(t), Config: ortnats.WorkerConfig{MaxJobs: 64, Queue: ortnats.QueueConfig{AckWait: 2 * time.Second, Replicas: 3}}}
+	spec := workerSpec{Path: mlp.Write(t), Config: ortnats.WorkerConfig{MaxJobs: 64, Queue: ortnats.QueueConfig{AckWait: 5 * time.Second, Replicas: 3}}}
 	for _, member := range sites {
 		member.startWorker(spec)
 	}
 	sent := s.sendJobs(jobs)
 	results := s.awaitResults(jobs / 3)
+	// A worker that ends a pull before all of its jobs have come makes the server deliver those again.
+	if delivered := s.consumer().Delivered; delivered.Consumer > delivered.Stream {
+		t.Errorf("%d jobs took %d deliveries with nothing amiss", delivered.Stream, delivered.Consumer)
+	}
 	leader := must(strconv.Atoi(s.stream(resultStream).CachedInfo().Cluster.Leader))(t)
 	t.Logf("SIGKILL to server %d at %d results", leader, results)
 	sites[leader].server.kill()
