@@ -157,7 +157,7 @@ func (m *model) countedLoop(ctx context.Context, s server, t turn) (sample, erro
 				cancel()
 			}
 		}
-		return own, nil
+		return own, nil //nolint:nilerr // Calls fail when the turn is over.
 	})
 }
 

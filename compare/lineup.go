@@ -236,7 +236,7 @@ func (m *model) pythonSettings(t turn, engine string) (settings []setting) {
 			base.Runs = min(base.Runs, t.callers)
 		}
 		add := func(s pythonSetting, name string) {
-			name = base.threading.String() + name
+			name = base.String() + name
 			if m.slow || s.Runs == 1 {
 				settings = append(settings, setting{name, m.openPython(s)})
 			}

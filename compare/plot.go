@@ -43,7 +43,7 @@ func savePlot(all *results, path string) error {
 	image := vgsvg.New(3*width, vg.Length(tiles.Rows)*height+legendHeight)
 	canvas := draw.New(image)
 	canvas.SetColor(color.White)
-	canvas.Fill(canvas.Rectangle.Path())
+	canvas.Fill(canvas.Path())
 	for i, p := range panels {
 		p.Draw(tiles.At(canvas, i%tiles.Cols, i/tiles.Cols))
 	}
