@@ -140,6 +140,20 @@ func TestLosingTheLastDeviceEndsEveryRequest(t *testing.T) {
 	}
 }
 
+func TestRequestThatLosesTwoDevicesIsNotQueuedAgain(t *testing.T) {
+	auditStandIn(t)
+	s := serve(t, tm.Tiny(), runtime.ModelConfig{Lanes: 1}, gpus...)
+	for _, d := range gpus {
+		set("StickyInRun", d, illegalAddress)
+	}
+	err := s.check(t.Context(), row(0))
+	fails(t, err, runtime.ErrUnavailable, "device is lost")
+	// Only the queue says that no device is left.
+	if strings.Contains(err.Error(), "no device left") || count("Sticky", gpus[0]) == 0 || count("Sticky", gpus[1]) == 0 {
+		t.Errorf("want the error of its second run, got %v", err)
+	}
+}
+
 func TestLeaseReportsALostDevice(t *testing.T) {
 	auditStandIn(t)
 	s := serve(t, tm.Tiny(), runtime.ModelConfig{}, gpu)

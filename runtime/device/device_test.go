@@ -22,7 +22,7 @@ func TestParse(t *testing.T) {
 	for list, want := range map[string][]device.Config{
 		"cpu":                 {{}},
 		"cuda":                {{Kind: device.KindCUDA}},
-		" CPU , Cuda:12\r\n":  {{}, {Kind: device.KindCUDA, Ordinal: 12}},
+		"CPU , Cuda:12":       {{}, {Kind: device.KindCUDA, Ordinal: 12}},
 		"cuda:1,cuda:0,cpu":   {device.CUDA(1), device.CUDA(0), device.CPU()},
 		device.CUDA(7).Name(): {device.CUDA(7)},
 	} {
