@@ -99,7 +99,7 @@ func (t *Tensor) setShape(shape []int) bool {
 	if len(shape) > inlineRank {
 		t.rare = &rare{dims: append([]int(nil), shape...)}
 	} else {
-		for i, dim := range shape {
+		for i, dim := range shape { //nolint:staticcheck // copy would call memmove for two or three words.
 			t.dims[i] = dim
 		}
 	}
