@@ -1,6 +1,10 @@
 package batchcheck
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
 
 // acceptsAll requires that each model is batched, and padded if it has an axis L, and
 // that it then gives plain ORT's answers.
@@ -12,8 +16,15 @@ func acceptsAll(t *testing.T, models map[string]string) {
 			if !v.Batched || v.Padded != (s.PadAxis != "") || v.Reason != "" {
 				t.Fatalf("batched is %v and padded is %v: %s", v.Batched, v.Padded, v.Reason)
 			}
-			if err := s.disagreement(t, v.Layout, drawRequests(s.Inputs, draw{1, 3, 1}, draw{2, 2, 100}, draw{1, 6, 1}, draw{3, 2, 0.5})); err != nil {
+			requests := drawRequests(s.Inputs, draw{1, 3, 1}, draw{2, 2, 100}, draw{1, 6, 1}, draw{3, 2, 0.5})
+			if err := s.disagreement(t, v.Layout, requests); err != nil {
 				t.Error(err)
+			}
+			for _, extreme := range extremes {
+				company := s.changed(requests[2], func(float32) float32 { return extreme })
+				if err := near(must(s.together(v.Layout, []tensor.List{company, requests[0], company}))[1], must(s.plain(requests[0]...))); err != nil {
+					t.Errorf("between rows of %v: %v", extreme, err)
+				}
 			}
 		})
 	}

@@ -1,66 +1,145 @@
 //go:build exports
 
-package batchcheck
+package batchcheck_test
 
 import (
+	"cmp"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/ortlane/ortlane/internal/onnxfile"
+	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// TestExports checks the models in the folder ORTLANE_EXPORTS, which testdata/export.py
-// writes. It may also hold silero_vad.onnx, from the Python package silero-vad.
+// TestExports serves each model that testdata/export.py has written, and compares the
+// answers to requests that shared runs with plain ORT's to each alone.
 func TestExports(t *testing.T) {
-	paths, _ := filepath.Glob(filepath.Join(os.Getenv("ORTLANE_EXPORTS"), "*.onnx"))
+	paths, _ := filepath.Glob(filepath.Join(os.Getenv(modelsVariable), "*.onnx"))
 	if len(paths) == 0 {
-		t.Fatal("set ORTLANE_EXPORTS to a folder that testdata/export.py has filled")
+		t.Fatalf("set %s to a folder that testdata/export.py has filled", modelsVariable)
 	}
 	for _, path := range paths {
 		name := filepath.Base(path)
 		t.Run(name, func(t *testing.T) {
-			s := open(t, path)
-			var requests []tensor.List
-			isText := slices.Contains(s.Inputs[0].Axes, "sequence_length")
-			if isText {
-				if v := s.check(t); v.Batched == strings.Contains(name, "quantized") {
-					t.Errorf("without PadAxis: batched is %v: %s", v.Batched, v.Reason)
+			plain := orttest.Plain(t, path)
+			file, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			parsed, err := onnxfile.Parse(file)
+			if err != nil {
+				t.Fatal(err)
+			}
+			inputs := parsed.Graph.Inputs
+			var uses []use
+			if slices.Contains(inputs[0].Axes, padAxis) {
+				uses = []use{{requests: sentences(inputs, 7, 7, 7)}, {runtime.ModelConfig{PadAxis: padAxis}, sentences(inputs, 9, 12, 10, 11)}}
+			} else {
+				uses = []use{rowsOf(name, inputs)}
+			}
+			for _, u := range uses {
+				stats := u.serve(t, path, plain)
+				if strings.Contains(name, "quantized") {
+					if stats.Batched || stats.Runs != stats.Requests || !strings.Contains(stats.Reason, "DynamicQuantizeLinear") {
+						t.Errorf("want a run for each request, and the node in the reason: %+v", stats)
+					}
+					t.Log(stats.Reason)
+				} else if stats.Runs == stats.Requests || stats.FailedRuns > 0 || stats.Reason != "" || u.cfg.PadAxis != "" && stats.Padding == 0 {
+					t.Errorf("want shared runs, padded if PadAxis is set: %+v", stats)
 				}
-				s.PadAxis, requests = "sequence_length", sentences(s.Inputs, 9, 1, 23, 4)
-			}
-			if strings.HasPrefix(name, "silero") {
-				for seed := range uint64(3) {
-					requests = append(requests, tensor.List{
-						testmodel.Random(seed, "input", 1, 576), testmodel.Random(seed, "state", 2, 1, 128), tensor.New("sr", []int64{16000}),
-					})
-				}
-				s.BatchAxes, s.Example = map[string]int{"state": 1, "stateN": 1}, requests[0]
-			}
-			s.runs = 0
-			v := s.check(t)
-			t.Logf("%d runs; %+v", s.runs, v.Layout)
-			if strings.Contains(name, "quantized") {
-				if v.Batched || !strings.Contains(v.Reason, "DynamicQuantizeLinear") {
-					t.Errorf("batched is %v: %s", v.Batched, v.Reason)
-				}
-				return
-			}
-			if !v.Batched || v.Padded != isText {
-				t.Fatalf("batched is %v and padded is %v: %s", v.Batched, v.Padded, v.Reason)
-			}
-			if requests == nil {
-				var err error
-				if requests, err = s.requests(v.Layout); err != nil {
-					t.Fatal(err)
-				}
-			}
-			if err := s.disagreement(t, v.Layout, requests); err != nil {
-				t.Error(err)
 			}
 		})
 	}
+}
+
+const padAxis = "sequence_length"
+
+// use is the settings that a user would give a model, and some distinct requests.
+type use struct {
+	cfg      runtime.ModelConfig
+	requests []tensor.List
+}
+
+func (u use) serve(t *testing.T, path string, plain *orttest.PlainSession) runtime.Stats {
+	t.Helper()
+	// These only make sure that the requests meet.
+	u.cfg.Lanes, u.cfg.MaxBatch, u.cfg.MaxDelay = 1, len(u.requests), time.Second
+	m, err := openRuntime(t).Load(t.Context(), path, u.cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Close()
+	futures := make([]*runtime.Future, len(u.requests))
+	for i, request := range u.requests {
+		if futures[i], err = m.Submit(t.Context(), request...); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for i, request := range u.requests {
+		got, err := futures[i].Await(t.Context())
+		want, plainErr := plain.Run(request...)
+		if err := cmp.Or(err, plainErr, orttest.Compare(got, want, 1e-4, 1e-4)); err != nil {
+			t.Errorf("request %d: %v", i, err)
+		}
+	}
+	return m.Stats()
+}
+
+// rowsOf is the use of a model that takes no tokens.
+func rowsOf(name string, inputs []tensor.Spec) (u use) {
+	random := rand.New(rand.NewPCG(5, 6))
+	for k := range 3 {
+		var request tensor.List
+		for _, spec := range inputs {
+			shape := slices.Clone(spec.Shape)
+			words := map[string][]string{"port": {"C", "Q", "S"}, "deck": {"D", "A", "B"}, "X": {"Red sky", "", "blue, blue and green sky"}}[spec.Name]
+			switch {
+			case spec.Name == "sr":
+				request = append(request, tensor.New("sr", []int64{16000}))
+			case spec.Name == "state":
+				request = append(request, testmodel.Random(random.Uint64(), "state", 2, 1, 128))
+			case strings.HasPrefix(name, "silero"):
+				request = append(request, testmodel.Random(random.Uint64(), spec.Name, 1, 576))
+			case spec.Type == tensor.String:
+				request = append(request, tensor.New(spec.Name, words[k:k+1], slices.Repeat([]int{1}, len(shape))...))
+			default:
+				shape[0] = 1
+				request = append(request, testmodel.Random(random.Uint64(), spec.Name, shape...))
+			}
+		}
+		u.requests = append(u.requests, request)
+	}
+	if strings.HasPrefix(name, "silero") {
+		u.cfg = runtime.ModelConfig{BatchAxes: map[string]int{"state": 1, "stateN": 1}, Example: u.requests[0]}
+	}
+	return u
+}
+
+// sentences returns requests of one row for a text encoder, one for each length.
+func sentences(specs []tensor.Spec, lengths ...int) []tensor.List {
+	var requests []tensor.List
+	for k, n := range lengths {
+		var request tensor.List
+		for _, spec := range specs {
+			data := make([]int64, n)
+			for i := range data {
+				data[i] = int64(map[string]int{
+					"input_ids":      1000 + 977*k + 131*i,
+					"attention_mask": min((i+1)%5, 1), // with holes
+					"token_type_ids": i / 3 % 2,
+				}[spec.Name])
+			}
+			request = append(request, tensor.New(spec.Name, data, 1, n))
+		}
+		requests = append(requests, request)
+	}
+	return requests
 }

@@ -15,7 +15,7 @@ import (
 // The probe is left out where it would take longer than loading the model did. A row
 // may cost freeWork multiplications, and workPerByte more for each byte of weights.
 const (
-	freeWork    = 20e6
+	freeWork    = 2e6
 	workPerByte = 5
 )
 
@@ -28,17 +28,14 @@ var errCannotProbe = errors.New("the probe could not run")
 // probe tests a verdict on the real session, and returns it or a weaker one. It
 // guards against what the graph does not tell: kernels and optimisers with faults.
 func (q *Question) probe(ctx context.Context, v Verdict, run Runner) Verdict {
-	if q.Mode == On && !v.Padded {
+	if q.Mode == On && !v.Padded || !q.affordable(v.Layout) {
 		v.Sample = q.Example
 		return v
 	}
 	p := prober{Question: q, run: run, plan: v.Layout}
 	requests, err := q.requests(v.Layout)
 	if err == nil {
-		if v.Sample, err = p.join(requests[:1]); err == nil && !q.affordable(v.Layout, requests[0]) {
-			v.Sample = q.Example
-			return v
-		}
+		v.Sample, err = p.join(requests[:1])
 	}
 	if err == nil {
 		v.SampleOutputs, err = p.compare(ctx, requests)
@@ -61,14 +58,22 @@ func (q *Question) probe(ctx context.Context, v Verdict, run Runner) Verdict {
 	return v
 }
 
-func (q *Question) affordable(plan layout.Layout, request tensor.List) bool {
+func (q *Question) affordable(plan layout.Layout) bool {
+	shapes := make([][]int, len(q.Inputs))
+	for i, spec := range q.Inputs {
+		if example, err := q.exampleOf(spec); err == nil {
+			shapes[i] = example.Shape()
+		} else {
+			shapes[i] = q.guessShape(spec, plan.Inputs[i], plan)
+		}
+	}
 	budget := freeWork
 	for t := range q.File.Tensors() {
 		if n, err := t.ByteSize(); err == nil {
 			budget += workPerByte * float64(n)
 		}
 	}
-	return proof.Work(q.model(), plan, request)*float64(max(plan.FixedRows, 1)) <= budget
+	return proof.Work(q.model(), plan, shapes)*float64(max(plan.FixedRows, 1)) <= budget
 }
 
 // prober runs requests of one row as the scheduler would. A request holds a tensor

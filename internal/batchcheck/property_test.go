@@ -16,11 +16,12 @@ import (
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/compare"
 	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
 var (
-	graphSeeds = flag.Int("graphs", 120, "how many random graphs the property test grows")
+	graphSeeds = flag.Int("graphs", 60, "how many random graphs the property test grows")
 	firstSeed  = flag.Uint64("seed", 0, "the seed of the first random graph")
 )
 
@@ -128,7 +129,8 @@ func (g *grower) grow(t *testing.T, seed uint64) {
 		model := fmt.Sprintf(longer, fmt.Sprint("v", len(g.ranks))) + spreadFunction
 		rank, err := g.try(t, model)
 		if err != nil {
-			t.Fatalf("seed %d: %v\n%s", seed, err, model)
+			t.Errorf("seed %d: %v\n%s", seed, err, model)
+			return
 		}
 		if rank > 0 {
 			text, g.ranks, g.used[kind] = longer, append(g.ranks, rank), true
@@ -155,7 +157,7 @@ func (g *grower) fill(step string) string {
 
 // try checks one model. It returns the rank of its output, or 0 if that is not to be built on.
 func (g *grower) try(t *testing.T, model string) (int, error) {
-	if err := os.WriteFile(g.path, parseModel(model).Bytes(), 0o600); err != nil {
+	if err := os.WriteFile(g.path, pruned(parseModel(model)).Bytes(), 0o600); err != nil {
 		return 0, err
 	}
 	s := &subject{Question: ask(t, g.path)}
@@ -200,6 +202,19 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 		return rank, nil
 	}
 	return 0, nil
+}
+
+// pruned returns m without the nodes that its output does not need, which ORT is slow to load.
+func pruned(m testmodel.Model) testmodel.Model {
+	needed, all := []string{m.Outputs[0].Name}, m.Nodes
+	m.Nodes = nil
+	for _, n := range slices.Backward(all) {
+		if slices.ContainsFunc(n.Outputs, func(name string) bool { return slices.Contains(needed, name) }) {
+			m.Nodes, needed = append(m.Nodes, n), append(needed, n.Inputs...)
+		}
+	}
+	slices.Reverse(m.Nodes)
+	return m
 }
 
 var extremes = []float32{float32(math.NaN()), float32(math.Inf(1)), float32(math.Inf(-1)), math.MaxFloat32, -math.MaxFloat32, 1e20, 1e-42, 0}

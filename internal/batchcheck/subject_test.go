@@ -231,24 +231,3 @@ func (q *Question) settingsFromAxes() {
 		}
 	}
 }
-
-// sentences returns requests of one row for a text encoder, one for each length.
-func sentences(specs []tensor.Spec, lengths ...int) []tensor.List {
-	var requests []tensor.List
-	for k, n := range lengths {
-		var request tensor.List
-		for _, spec := range specs {
-			request = append(request, filled(spec.Name, []int{1, n}, n, func(i int) int64 {
-				switch spec.Name {
-				case "input_ids":
-					return int64(1000 + 977*k + 131*i)
-				case "attention_mask":
-					return min(int64(i+1)%5, 1) // with holes
-				}
-				return int64(i / 3 % 2)
-			}))
-		}
-		requests = append(requests, request)
-	}
-	return requests
-}

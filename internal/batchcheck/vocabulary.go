@@ -55,15 +55,23 @@ func (q *Question) vocabulary() vocabulary {
 
 // tracer follows a column back towards the model's inputs. A wrong turn only spoils a guess.
 type tracer struct {
-	graph  *onnxfile.Graph
-	makers map[string]*onnxfile.Node
+	graph     *onnxfile.Graph
+	makers    map[string]*onnxfile.Node
+	constants map[string]*onnxfile.Tensor
 }
 
 func newTracer(g *onnxfile.Graph) *tracer {
-	t := &tracer{graph: g, makers: map[string]*onnxfile.Node{}}
+	t := &tracer{graph: g, makers: map[string]*onnxfile.Node{}, constants: map[string]*onnxfile.Tensor{}}
+	for _, c := range g.Initializers {
+		t.constants[c.Name] = c
+	}
 	for _, n := range g.Nodes {
-		if len(n.Inputs) > 0 && len(n.Outputs) > 0 {
+		switch value := n.Attribute("value"); {
+		case len(n.Outputs) == 0:
+		case len(n.Inputs) > 0:
 			t.makers[n.Outputs[0]] = n
+		case value != nil:
+			t.constants[n.Outputs[0]] = value.Tensor
 		}
 	}
 	return t
@@ -95,13 +103,12 @@ func (t *tracer) back(at column) column {
 	return column{n.Inputs[0], max(at.index, 0)}
 }
 
-// integers returns the second input of n, if it is an initializer with no negative element.
+// integers returns the second input of n, if it is a constant with no negative element.
 func (t *tracer) integers(n *onnxfile.Node) []int64 {
-	i := slices.IndexFunc(t.graph.Initializers, func(c *onnxfile.Tensor) bool { return len(n.Inputs) > 1 && c.Name == n.Inputs[1] })
-	if i < 0 {
+	if len(n.Inputs) < 2 || t.constants[n.Inputs[1]] == nil {
 		return nil
 	}
-	value, _ := t.graph.Initializers[i].Value() // What cannot be read has no data.
+	value, _ := t.constants[n.Inputs[1]].Value() // What cannot be read has no data.
 	data, _ := tensor.Data[int64](value)
 	if len(data) > 0 && slices.Min(data) < 0 {
 		return nil

@@ -40,8 +40,8 @@ const noMask = -1
 type prover struct {
 	Model
 	plan    layout.Layout
-	mask    int         // the input taken for the mask, or noMask
-	sample  tensor.List // if set, gives the sizes of the inputs' dynamic axes
+	mask    int     // the input taken for the mask, or noMask
+	shapes  [][]int // if set, gives the sizes of the inputs' dynamic axes
 	symbols symbolTable
 
 	steps, depth int
@@ -67,11 +67,10 @@ func Prove(m Model, plan layout.Layout) (layout.Layout, error) {
 	return plan, refusal
 }
 
-// Work estimates the multiplications that one row costs at the sizes of sample, which
-// holds a tensor for each input that is not optional.
-func Work(m Model, plan layout.Layout, sample tensor.List) float64 {
+// Work estimates the multiplications that one row costs, given a shape for each input.
+func Work(m Model, plan layout.Layout, shapes [][]int) float64 {
 	plan.Padded = false
-	p := &prover{Model: m, plan: plan, mask: noMask, sample: sample}
+	p := &prover{Model: m, plan: plan, mask: noMask, shapes: shapes}
 	_ = p.walk() // What was counted before a refusal is still the best estimate.
 	return p.work
 }
@@ -147,8 +146,8 @@ func (p *prover) input(i int) (*value, error) {
 			slots++
 		case n >= 0:
 			v.axes[a] = axisOf(number(n))
-		case p.sample != nil:
-			v.axes[a] = axisOf(number(p.sample.Get(spec.Name).Dim(a)))
+		case p.shapes != nil:
+			v.axes[a] = axisOf(number(p.shapes[i][a]))
 		default:
 			v.axes[a] = axisOf(p.symbols.fresh())
 		}

@@ -66,6 +66,7 @@ def export_sklearn(folder, _):
     import pandas as pd
     from skl2onnx import to_onnx
     from sklearn import compose, ensemble, impute, linear_model, neural_network, preprocessing, svm
+    from sklearn.feature_extraction import text
     from sklearn.pipeline import make_pipeline
 
     rng = np.random.default_rng(1)
@@ -77,6 +78,7 @@ def export_sklearn(folder, _):
     })
     labels = rng.choice(["no", "yes", "maybe"], 300)
     numbers = rng.normal(size=(300, 6)).astype(np.float32)
+    phrases = np.array([" ".join(rng.choice(["red", "green", "blue", "sky"], 4)) for _ in labels])
 
     def columns(encoder):
         scaled = make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler())
@@ -90,10 +92,12 @@ def export_sklearn(folder, _):
         ("boosted", ensemble.GradientBoostingClassifier(n_estimators=20), numbers, labels),
         ("boosted-regressor", ensemble.GradientBoostingRegressor(n_estimators=20), numbers, numbers[:, 0]),
         ("svm", make_pipeline(preprocessing.Normalizer(), svm.SVC(probability=True)), numbers, labels),
+        ("text", make_pipeline(text.TfidfVectorizer(), linear_model.LogisticRegression()), phrases, labels),
         ("mlp", neural_network.MLPClassifier(max_iter=5), numbers, labels),
     ]:
         path = folder / f"sklearn-{name}.onnx"
-        path.write_bytes(to_onnx(model.fit(x, y), x[:1]).SerializeToString())
+        options = {text.TfidfVectorizer: {"locale": "C"}} if name == "text" else None
+        path.write_bytes(to_onnx(model.fit(x, y), x[:1], options=options).SerializeToString())
         print("wrote", path, flush=True)
 
 

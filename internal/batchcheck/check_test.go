@@ -1,0 +1,146 @@
+package batchcheck
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/ortlane/ortlane/internal/compare"
+	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+const (
+	rowWise   = "x[B,4] -> y | y = Tanh x"
+	positions = "x[B,L] -> y | y = Tanh x"
+)
+
+func expect(t *testing.T, v Verdict, batched, padded bool, reason string) {
+	t.Helper()
+	if v.Batched != batched || v.Padded != padded || !strings.Contains(v.Reason, reason) || reason == "" && v.Reason != "" {
+		t.Errorf("batched is %v and padded is %v, for the reason %q; want %v, %v and %q", v.Batched, v.Padded, v.Reason, batched, padded, reason)
+	}
+}
+
+func TestBatchOnSkipsTheCheck(t *testing.T) {
+	s := written(t, "x[B,4] -> y | y = Softmax x axis=0")
+	s.Mode, s.File = On, nil
+	if expect(t, s.check(t), true, false, ""); s.runs != 0 {
+		t.Errorf("the model was run %d times", s.runs)
+	}
+}
+
+func TestBatchOnDoesNotVouchForPadding(t *testing.T) {
+	s := written(t, "x[B,L] -> y | y = !ReduceMean x [1]")
+	s.Mode = On
+	expect(t, s.check(t), true, false, culprit)
+}
+
+// The session runs another model than the graph tells of, as if a kernel had a fault.
+func TestProbeCatchesWhatTheGraphHides(t *testing.T) {
+	for name, c := range map[string]struct {
+		graph, kernel string
+		batched       bool
+		reason        string
+	}{
+		"mixed rows":           {rowWise, "x[B,4] -> y | y = Softmax x axis=0", false, `output "y" is not the same alone and in a batch`},
+		"a failure in company": {rowWise, "x[B,4] -> y | y = Reshape x [1,4]", false, "ran alone but not together"},
+		"an output of no rows": {rowWise, "x[B,4] -> y | y = Transpose x", false, "one row gave"},
+		"harmful padding":      {positions, "x[B,L] -> y | y = Softmax x axis=1", true, "not padded"},
+		"both":                 {positions, "x[B,L] -> y | y = Softmax x axis=0", false, "not batched"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := written(t, c.graph)
+			s.plain = written(t, c.kernel).plain
+			expect(t, s.check(t), c.batched, false, c.reason)
+		})
+	}
+}
+
+func TestProbeIsSmall(t *testing.T) {
+	s := written(t, "x[B,65536] -> y | y = Relu x")
+	if expect(t, s.check(t), true, false, ""); s.runs != probeRows+1 {
+		t.Errorf("a cheap model was run %d times", s.runs)
+	}
+	s = written(t, "x[B,16,224,224] -> y | y = Conv x w[16,16,3,3]")
+	if expect(t, s.check(t), true, false, ""); s.runs != 0 {
+		t.Errorf("a model that runs for longer than it loads was run %d times", s.runs)
+	}
+}
+
+func TestExampleStandsInForAGuess(t *testing.T) {
+	s := written(t, "x[B,N] -> y | y = MatMul x w[7,2]")
+	expect(t, s.check(t), false, false, "set Example")
+	s.Example = tensor.List{testmodel.Random(1, "x", 1, 7)}
+	expect(t, s.check(t), true, false, "")
+	if err := compare.Tensors(s.Example[0], testmodel.Random(1, "x", 1, 7), 0, 0); err != nil {
+		t.Errorf("Example was changed: %v", err)
+	}
+	s.Example = tensor.List{testmodel.Random(1, "x", 0, 7)}
+	expect(t, s.check(t), false, false, "is empty")
+}
+
+func TestGuessesKnowAnEncodersCategories(t *testing.T) {
+	s := written(t, "x:s[B,2] -> y | c = Gather x [1] axis=1; y = ml:OneHotEncoder c cats_strings=[red,green] zeros=0")
+	expect(t, s.check(t), true, false, "")
+}
+
+// Guesses and padding both hold zeros, by which a processor will not divide integers.
+func TestZerosDoNotEndTheProcess(t *testing.T) {
+	for _, op := range []string{"Div", "Mod"} {
+		s := written(t, "n:i[B,16] -> y:i | y = "+op+" 100 n")
+		expect(t, s.check(t), false, false, "set Example")
+	}
+}
+
+func TestStaleShapesAreNotBatched(t *testing.T) {
+	for _, text := range []string{
+		"x[B,4] -> y[1,4] | y = !Relu x",
+		"x[B,4] -> y | y = !Loop 2 true x body=@step\n step: i:i[] go:b[] s[1,4] -> on:b t | on = Identity go; t = Relu s",
+	} {
+		q := ask(t, parseModel(text).Write(t))
+		expect(t, q.proved(t), false, false, "is declared to give the fixed size 1")
+	}
+}
+
+func TestBrokenGraphsGetAReason(t *testing.T) {
+	for text, reason := range map[string]string{
+		"x[B,4] -> y | y = Relu z; z = Relu y":                           "too large to check",
+		"x[B,4] -> y | y = local.F x\n local.F: a -> b | b = local.F a":  "too large to check",
+		"x[B,4] -> y | y = Relu z":                                       `nothing in the graph makes "z"`,
+		"x[B,4] -> y | y = !MatMul x":                                    culprit,
+		"x[B,4] -> y | y = !Softmax x axis=7":                            culprit,
+		"x[B,4] -> y | y = !Transpose x perm=[0,0]":                      culprit,
+		"x[B,4] -> y | y = !Reshape x [4611686018427387904,1e18,1e18,0]": culprit,
+		"x -> y | y = Relu x":                                            "declares no shape",
+		"x[1,4] -> y | y = Relu x":                                       "no input has a dynamic batch axis",
+	} {
+		q := ask(t, parseModel(text).Write(t))
+		expect(t, q.proved(t), false, false, reason)
+	}
+}
+
+func TestMistakenSettingsFail(t *testing.T) {
+	for want, change := range map[string]func(*Question){
+		`BatchAxes names "z"`:    func(q *Question) { q.BatchAxes["z"] = 1 },
+		"BatchAxes gives axis 2": func(q *Question) { q.BatchAxes["x"] = 2 },
+		`PadAxis is "time"`:      func(q *Question) { q.PadAxis = "time" },
+		"BatchOn is set, but":    func(q *Question) { q.Mode, q.BatchAxes["x"] = On, -1 },
+	} {
+		s := written(t, rowWise)
+		change(&s.Question)
+		if _, err := Check(t.Context(), s.Question, s.run); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestCancellationIsNoVerdict(t *testing.T) {
+	s := written(t, rowWise)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := Check(ctx, s.Question, s.run); !errors.Is(err, context.Canceled) || s.runs != 0 {
+		t.Errorf("got %v after %d runs", err, s.runs)
+	}
+}
