@@ -168,7 +168,7 @@ func (p *pump) run(ctx context.Context) error {
 	results := runtime.Stream(ctx, p.inferer, requests, p.stream)
 	err := errors.Join(p.drain(ctx, results), ctx.Err())
 	cancel()
-	for range results { //nolint:revive // The stream ends when it has let go of the model.
+	for range results { // The stream ends when it has let go of the model.
 	}
 	if flushErr := p.out.flush(); err != nil || flushErr != nil {
 		return cmp.Or(err, flushErr)

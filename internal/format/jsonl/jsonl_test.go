@@ -93,8 +93,8 @@ func TestIndentedJSONIsRefusedWhole(t *testing.T) {
 }
 
 func TestAnErrorKeepsItsPlace(t *testing.T) {
-	got := write(format.Record{Line: 7, Kept: []format.Field{{Name: "id", JSON: "1"}}, Err: errors.New("a \"b\"\n")})
-	if want := `{"id":1,"line":7,"error":"a \"b\"\n"}` + "\n"; got != want {
+	got := write(format.Record{Line: 7, Kept: []format.Field{{Name: "id", JSON: "1"}}, Err: errors.New("a \"b\"\nc")})
+	if want := `{"id":1,"line":7,"error":"a \"b\"\nc"}` + "\n"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

@@ -26,7 +26,8 @@ func NewWriter(out io.Writer) *Writer {
 
 // Write implements [format.Writer].
 func (w *Writer) Write(record format.Record) error {
-	line := append(w.line[:0], '{')
+	line := w.line[:0]
+	line = append(line, '{')
 	for _, field := range record.Kept {
 		line = append(appendName(line, field.Name), field.JSON...)
 	}

@@ -102,7 +102,7 @@ func (n *notation) plain(cell string) (string, error) {
 	point, comma := readings(cell)
 	chosen := n.given
 	switch {
-	case point == comma && point == "":
+	case point == "" && comma == "":
 		return cell, nil
 	case chosen != 0:
 	case comma == "" || point == comma:
