@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ortlane/ortlane/internal/alarm"
 )
 
 const (
@@ -38,11 +40,11 @@ func (t turn) scheduled(seed uint64) turn {
 
 // openLoop starts a goroutine for each request at its time, as a server does for a connection.
 func (m *model) openLoop(ctx context.Context, s server, t turn) (sample, error) {
-	clock, err := newAlarm()
+	clock, err := alarm.New()
 	if err != nil {
 		return sample{}, err
 	}
-	defer clock.close()
+	defer clock.Close()
 	finished := make([]time.Duration, len(t.schedule))
 	lags := make([]time.Duration, 0, len(t.schedule))
 	var (
@@ -86,7 +88,7 @@ func (m *model) openLoop(ctx context.Context, s server, t turn) (sample, error) 
 			go call(next)
 		}
 		if next < len(t.schedule) {
-			err = clock.sleep(max(t.schedule[next]-time.Since(start), shortestSleep))
+			err = clock.Sleep(max(t.schedule[next]-time.Since(start), shortestSleep))
 		}
 	}
 	calls.Wait()
