@@ -54,7 +54,7 @@ func playRole[Spec any](variable string, run func(context.Context, Spec) error) 
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		os.Exit(1)
 	}()
-	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM) //nolint:govet // The process ends first.
+	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	var spec Spec
 	err := json.Unmarshal([]byte(text), &spec)
 	if err == nil {
@@ -120,7 +120,7 @@ func startProcess[Spec any](tb testing.TB, variable string, spec Spec, env ...st
 		}
 	}()
 	p.wait = sync.OnceValue(func() error {
-		for range p.lines { //nolint:revive // Wait must follow the last read.
+		for range p.lines { // Wait must follow the last read.
 		}
 		return cmd.Wait()
 	})
