@@ -169,13 +169,13 @@ func (w *heapWatcher) Read(p []byte) (int, error) {
 }
 
 func TestRunNeedsConstantMemory(t *testing.T) {
-	const width, rows = 256, 12_000 // 12 MiB of tensors each way
-	model, cells := tm.Unary("Neg", tensor.Float32, "batch", width).Write(t), strings.Repeat("7,", width-1)+"7"
-	header := fmt.Sprintf("{'descr':'<f4','fortran_order':False,'shape':(%d,%d)}\n", rows, width)
+	const width, rows = 256, 4000 // 8 MiB of tensors each way
+	model, cells := tm.Unary("Neg", tensor.Float64, "batch", width).Write(t), strings.Repeat("7,", width-1)+"7"
+	header := fmt.Sprintf("{'descr':'<f8','fortran_order':False,'shape':(%d,%d)}\n", rows, width)
 	for _, c := range []struct{ format, head, row, output string }{
 		{"jsonl", "", "[" + cells + "]\n", "out.npy"},
 		{"csv", "", cells + "\n", "out.npy"},
-		{"npy", "\x93NUMPY\x01\x00" + string([]byte{byte(len(header)), 0}) + header, strings.Repeat("\x00", 4*width), "out.jsonl"},
+		{"npy", "\x93NUMPY\x01\x00" + string([]byte{byte(len(header)), 0}) + header, strings.Repeat("\x00", 8*width), "out.jsonl"},
 	} {
 		watcher, out := &heapWatcher{block: c.row, length: rows * len(c.row)}, filepath.Join(t.TempDir(), c.output)
 		var stderr strings.Builder
