@@ -104,6 +104,29 @@ func TestStaleShapesAreNotBatched(t *testing.T) {
 	}
 }
 
+func TestOutputThatEndsWithItsTableIsNotPadded(t *testing.T) {
+	for _, cut := range []string{"y = !Slice w[4,2] [0] s [0]", "n = Squeeze s [0]; r = Range 0 n 1; y = !Gather w[4,2] r"} {
+		s := written(t, "x[B,L] -> y | s = Shape x start=1; "+cut)
+		expect(t, s.check(t), true, false, culprit)
+	}
+}
+
+// In a batch fixed at four, a 4 in the graph may or may not stand for the rows.
+func TestFixedBatchKeepsItsRowsApart(t *testing.T) {
+	for body, reason := range map[string]string{
+		"a = Reshape x [4,2,2]; y = Softmax a":     "",
+		"a = Reshape x [16]; y = Reshape a [4,-1]": "",
+		"y = !Reshape x [2,8]":                     culprit,
+		"y = !Add x w[4,4]":                        culprit,
+		"y = !MatMul x x":                          culprit,
+		"y = !Gather x [3,2,1,0]":                  culprit,
+	} {
+		s := written(t, "x[4,4] -> y | "+body)
+		s.BatchAxes["x"] = 0
+		expect(t, s.check(t), reason == "", false, reason)
+	}
+}
+
 func TestBrokenGraphsGetAReason(t *testing.T) {
 	for text, reason := range map[string]string{
 		"x[B,4] -> y | y = Relu z; z = Relu y":                           "too large to check",

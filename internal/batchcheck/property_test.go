@@ -171,7 +171,7 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 	}
 	session, err := g.env.NewSession(t.Context(), g.path, cgo.SessionOptions{IntraOpThreads: 1})
 	if err != nil {
-		return 0, nil //nolint:nilerr // The step does not fit its operands.
+		return 0, nil // The step does not fit its operands.
 	}
 	defer session.Close()
 	s.plain = func(inputs ...tensor.Tensor) (tensor.List, error) {
@@ -188,7 +188,7 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 		request := d.request(g.random, s.Inputs)
 		answer, err := s.plain(request...)
 		if err != nil || answer[0].Len() > maxElements || answer[0].Len() == 0 {
-			return 0, nil //nolint:nilerr // As above.
+			return 0, nil // As above.
 		}
 		requests, alone = append(requests, request), append(alone, answer)
 	}

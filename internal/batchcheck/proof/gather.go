@@ -39,6 +39,9 @@ func gather(c *call) {
 			c.refuseAlong("picks from", from)
 		}
 		out.facts = c.prefix(data, from, min(slices.Max(positions), maxNeededLength)+1)
+	case r.isPosition() && indices.rank() == 1 && indices.axes[0].padded():
+		// ONNX Runtime's optimiser makes a Slice of this, which stops at the table's end and does not fail.
+		out.axes[at].clipped = true
 	case constant && data.terms != nil:
 		for k, p := range positions {
 			positions[k] = c.index(p, int(from.size.factor))

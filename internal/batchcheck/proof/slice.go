@@ -64,7 +64,7 @@ func (c *call) sliceAxis(v *value, i int, start, end, step size) *value {
 		}
 		count := axisOf(number(stepsBetween(bounds[0], bounds[1], bounds[2])))
 		return &value{typ: v.typ, axes: replaced(v.axes, i, count), facts: c.prefix(v, a, bounds[1])}
-	case v.leaks() && !(fixed && constant):
+	case v.leaks() && (!fixed || !constant):
 		c.refuseLeak(c.in[0])
 	case fromStart && end == length && fixed && n > 1 && !v.leaks():
 		// A table of positions: if it is too short, the run fails where it meets the inputs.
