@@ -27,10 +27,11 @@ func (s *Supervisor) shrink() error {
 }
 
 // idleWatch tells an idle spell by the arena's count of allocations, which costs runs
-// nothing and sees those of other runtimes too.
+// nothing and sees those of other runtimes too. A long operator allocates nothing, but
+// frees when it ends, so the bytes in use count as well.
 type idleWatch struct {
-	allocations int64
-	shrunk      bool
+	allocations, inUse int64
+	shrunk             bool
 }
 
 func (s *Supervisor) shrinkIfIdle() {
@@ -40,13 +41,13 @@ func (s *Supervisor) shrinkIfIdle() {
 	stats, err := s.arena.Stats()
 	switch {
 	case err != nil:
-	case stats.NumAllocs != s.idle.allocations:
-		s.idle = idleWatch{allocations: stats.NumAllocs}
+	case stats.NumAllocs != s.idle.allocations || stats.InUse != s.idle.inUse:
+		s.idle = idleWatch{allocations: stats.NumAllocs, inUse: stats.InUse}
 	case !s.idle.shrunk:
 		if err = s.shrink(); err == nil {
 			stats, err = s.arena.Stats() // Shrinking is a run, and may allocate.
 		}
-		s.idle = idleWatch{allocations: stats.NumAllocs, shrunk: true}
+		s.idle = idleWatch{allocations: stats.NumAllocs, inUse: stats.InUse, shrunk: true}
 	}
 	if err != nil {
 		s.logger.Warn("the idle arena was not shrunk", "error", err)
