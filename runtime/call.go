@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -22,8 +23,11 @@ type call struct {
 	err      error
 	done     chan struct{}
 
-	copies []byte // holds a submitted request's inputs
-	span   Span   // nil unless the request is traced and under way
+	// checked is the serial number of a version whose checks Inputs, in their present forms,
+	// have passed, or 0. The next request skips the checks if it has the same forms.
+	checked uint64
+	copies  []byte // holds a submitted request's inputs
+	span    Span   // nil unless the request is traced and under way
 }
 
 // listener hears how a call ended. It must not block.
@@ -58,13 +62,15 @@ const maxPooledCopies = 16 << 20
 
 // recycle must not be called on a call that was cancelled: see [sched.Request].
 func (c *call) recycle() {
-	c.Forget()
+	c.forget()
 	c.version, c.listener, c.outputs, c.err = nil, nil, nil, nil
 	if cap(c.copies) > maxPooledCopies {
 		c.copies = nil
 	}
 	c.model.calls.Put(c)
 }
+
+func (c *call) forget() { c.Forget(c.checked != 0) }
 
 // start checks a request and sends it on its way. If it returns nil, the call will
 // finish, or already has.
@@ -114,9 +120,6 @@ func (c *call) enter(inputs []tensor.Tensor, into tensor.List, how route) error 
 	if c.Rows == 0 {
 		return c.answerEmpty()
 	}
-	if err := v.empties.check(c.Inputs); err != nil {
-		return err
-	}
 	if how&mayRunInline != 0 && v.queue.RunInline(&c.Request) {
 		return nil
 	}
@@ -141,30 +144,67 @@ func (c *call) enter(inputs []tensor.Tensor, into tensor.List, how route) error 
 }
 
 func (c *call) check(inputs []tensor.Tensor, into tensor.List, how route) (err error) {
-	v := c.version
 	if err = c.Ctx.Err(); err != nil {
 		return err
 	}
+	if !c.repeats(inputs) {
+		if err = c.checkInputs(inputs); err != nil {
+			return err
+		}
+	}
+	if c.Into = c.Into[:0]; how&fillOutputs == 0 {
+		return nil
+	}
+	if c.Into, err = c.version.outputs.arrange(c.Into, into); err != nil {
+		return err
+	}
+	return checkFillable(c.Into, c.Inputs)
+}
+
+// repeats takes inputs if they have the forms that this call last passed the checks with.
+func (c *call) repeats(inputs []tensor.Tensor) bool {
+	if c.checked != c.version.serial || len(inputs) != len(c.Inputs) {
+		return false
+	}
+	for i := range inputs {
+		known, input := &c.Inputs[i], &inputs[i]
+		if name := form.Name(input); !form.Alike(known, input) || name != form.Name(known) && (name != "" || len(inputs) > 1) {
+			return false
+		}
+		form.Follow(known, input)
+	}
+	return true
+}
+
+func (c *call) checkInputs(inputs []tensor.Tensor) (err error) {
+	v := c.version
+	c.checked = 0
 	if c.Inputs, err = v.inputs.arrange(c.Inputs[:0], inputs); err != nil {
 		return err
 	}
 	if err = v.inputs.checkComplete(c.Inputs); err != nil {
 		return err
 	}
-	if c.Into = c.Into[:0]; how&fillOutputs != 0 {
-		if c.Into, err = v.outputs.arrange(c.Into, into); err != nil {
-			return err
-		}
-		if err = checkFillable(c.Into, c.Inputs); err != nil {
-			return err
-		}
-	}
 	if v.inputs.hasOptional(c.Inputs) {
 		c.Classify(&unbatched) // The batching check knows only their defaults.
 	} else {
 		c.Classify(&v.layout)
 	}
-	return v.queue.CheckSize(&c.Request)
+	if err = v.queue.CheckSize(&c.Request); err != nil || c.Rows == 0 {
+		return err
+	}
+	if err = v.empties.check(c.Inputs); err != nil {
+		return err
+	}
+	for i := range c.Inputs {
+		if !form.Plain(&c.Inputs[i]) {
+			return nil
+		}
+	}
+	if !v.layout.ReadsValues() {
+		c.checked = v.serial
+	}
+	return nil
 }
 
 var unbatched layout.Layout
@@ -189,15 +229,14 @@ func (c *call) copyInputs() {
 		c.copies = make([]byte, need)
 	}
 	free := c.copies[:cap(c.copies)]
-	var dims [8]int
 	for i := range c.Inputs {
 		input := &c.Inputs[i]
-		if input.Type().Bits() == 0 {
+		if c.checked == 0 && input.Type().Bits() == 0 {
 			*input = input.Clone()
 			continue
 		}
-		size := copy(free, input.Bytes())
-		*input = tensor.FromBytes(input.Name(), input.Type(), free[:size], input.AppendShape(dims[:0])...)
+		size := copy(free, form.Bytes(input))
+		form.Move(input, free)
 		free = free[(size+alignment-1)&^(alignment-1):]
 	}
 }

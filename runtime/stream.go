@@ -223,7 +223,7 @@ func (s *stream[T]) take(request Request[T], ok bool) {
 	f := s.newFlight()
 	f.result.Tag, f.bytes = request.Tag, 0
 	for i := range request.Inputs {
-		f.bytes += sched.Size(request.Inputs[i])
+		f.bytes += sched.SizeAt(&request.Inputs[i])
 	}
 	s.flying++
 	s.bytes += f.bytes
@@ -314,7 +314,7 @@ func (s *stream[T]) sent() {
 	s.bytes -= f.bytes
 	f.result, f.ready, f.next = Result[T]{}, false, nil
 	if f.call != nil {
-		f.call.Forget()
+		f.call.forget()
 	}
 	s.spare = append(s.spare, f)
 }

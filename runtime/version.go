@@ -21,6 +21,7 @@ import (
 // version is one file of a model, with its own queue and lanes. A request meets exactly
 // one, so all its parts and retries see the same weights and the same layout.
 type version struct {
+	serial          uint64 // from 1, and unique in the process
 	inputs, outputs ports
 	layout          layout.Layout
 	reason          string
@@ -34,6 +35,8 @@ type version struct {
 	lanes      int
 }
 
+var versionsMade atomic.Uint64
+
 // loadVersion returns a version that serves. If old is not nil, it can replace that.
 func (m *Model) loadVersion(ctx context.Context, source session.Source, old *version) (_ *version, err error) {
 	file, err := session.Open(ctx, source, session.WeightOptions(m.config.Weights))
@@ -41,7 +44,7 @@ func (m *Model) loadVersion(ctx context.Context, source session.Source, old *ver
 		return nil, err
 	}
 	defer file.Close()
-	v := &version{weightBytes: file.WeightBytes(), empties: newEmptyGuard(file.File())}
+	v := &version{serial: versionsMade.Add(1), weightBytes: file.WeightBytes(), empties: newEmptyGuard(file.File())}
 	defer func() {
 		if err != nil {
 			v.retire()

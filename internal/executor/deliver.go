@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -66,6 +67,7 @@ func (e *Executor) scatter(batch []*sched.Request, i int, output tensor.Tensor, 
 	inBlocks := axes.Contiguous() && len(data) > 0
 	rowBytes := len(data) / size.rows
 	var slab []byte
+	var last *tensor.Tensor // has the form of a block of e.dims[0] rows
 	e.dims = output.AppendShape(e.dims[:0])
 	for j, r := range batch {
 		switch res := &e.results[j]; {
@@ -83,8 +85,13 @@ func (e *Executor) scatter(batch []*sched.Request, i int, output tensor.Tensor, 
 				}
 				block = slab[from:to]
 			}
-			e.dims[0] = r.Rows
-			res.outputs[i] = tensor.FromBytes(output.Name(), output.Type(), block, e.dims...)
+			if last != nil && e.dims[0] == r.Rows {
+				res.outputs[i] = *last
+				form.Move(&res.outputs[i], block)
+			} else {
+				e.dims[0], last = r.Rows, &res.outputs[i]
+				*last = tensor.FromBytes(output.Name(), output.Type(), block, e.dims...)
+			}
 		default:
 			if res.outputs[i], res.err = layout.Cut(output, axes, res.start, r.Rows, r.Length); res.err != nil {
 				res.err = Blame(res.err)

@@ -1,8 +1,10 @@
 package executor
 
 import (
+	"slices"
 	"time"
 
+	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
 )
@@ -19,9 +21,10 @@ type extent struct {
 // measure sizes the run, and notes in e.results where each request's rows start.
 func (e *Executor) measure(batch []*sched.Request) extent {
 	var size extent
-	e.results = e.results[:0]
-	for _, r := range batch {
-		e.results = append(e.results, result{start: size.used})
+	e.results = slices.Grow(e.results[:0], len(batch))[:len(batch)]
+	clear(e.results)
+	for j, r := range batch {
+		e.results[j].start = size.used
 		size.used += r.Rows
 		size.positions += r.Positions()
 		size.length = max(size.length, r.Length)
@@ -70,7 +73,7 @@ func (e *Executor) stage(batch []*sched.Request, size extent) error {
 		axes := e.Layout.Inputs[i]
 		if buffer := staged[i].Bytes(); axes.Batch == 0 && !size.padded && len(buffer) > 0 {
 			for _, r := range batch {
-				buffer = buffer[copy(buffer, r.Inputs[i].Bytes()):]
+				buffer = buffer[copy(buffer, form.Bytes(&r.Inputs[i])):]
 			}
 		} else {
 			layout.Clear(staged[i])

@@ -2,7 +2,11 @@
 // of several requests into one, and cuts each request's part out again.
 package layout
 
-import "github.com/ortlane/ortlane/runtime/tensor"
+import (
+	"slices"
+
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
 
 // Shared is the batch axis of a tensor that is the same for all rows of a run.
 const Shared = -1
@@ -67,4 +71,9 @@ type Layout struct {
 	Masks []int
 	// MinPadLength is the length below which a request is never padded.
 	MinPadLength int
+}
+
+// ReadsValues reports whether a request's company depends on its elements, and not only on its shapes.
+func (l *Layout) ReadsValues() bool {
+	return len(l.Masks) > 0 || l.Batched && slices.ContainsFunc(l.Inputs, func(a Axes) bool { return a.Batch == Shared })
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 
+	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -22,7 +23,7 @@ const (
 func (r *Request) Classify(l *layout.Layout) {
 	r.Bytes = 0
 	for i := range r.Inputs {
-		r.Bytes += Size(r.Inputs[i])
+		r.Bytes += SizeAt(&r.Inputs[i])
 	}
 	r.key = r.key[:0]
 	if r.Whole = !l.Batched || !r.measure(l); r.Whole {
@@ -129,11 +130,14 @@ func isMask(t tensor.Tensor, batchAxis int) bool {
 }
 
 // Size returns the bytes that t's elements take in memory.
-func Size(t tensor.Tensor) int {
-	if t.Type().Bits() > 0 {
-		return t.Type().ByteSize(t.Len())
+func Size(t tensor.Tensor) int { return SizeAt(&t) }
+
+// SizeAt is [Size] without the copy.
+func SizeAt(t *tensor.Tensor) int {
+	if size := len(form.Bytes(t)); size > 0 {
+		return size
 	}
-	return indirectSize(t)
+	return indirectSize(*t)
 }
 
 func indirectSize(t tensor.Tensor) (size int) {

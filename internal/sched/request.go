@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -112,9 +113,16 @@ func (r *Request) Finish(outputs tensor.List, err error) {
 // returns false if the caller has left.
 func (r *Request) Seize() bool { return r.Hold() || r.state.Load() != finished }
 
-// Forget drops a finished request's references to its caller's memory.
-func (r *Request) Forget() {
-	clear(r.Inputs)
+// Forget drops a finished request's references to its caller's memory. It may keep the
+// forms of its inputs, with which what Classify has found stays true.
+func (r *Request) Forget(keepForms bool) {
+	if keepForms {
+		for i := range r.Inputs {
+			form.Detach(&r.Inputs[i])
+		}
+	} else {
+		clear(r.Inputs)
+	}
 	clear(r.Into)
 	r.Ctx, r.Watcher, r.split = nil, nil, nil
 }

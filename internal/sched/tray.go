@@ -4,7 +4,6 @@ import (
 	"math/bits"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -28,9 +27,15 @@ const (
 type tray struct {
 	mu         sync.Mutex
 	head, tail *Request
-	credit     charge       // room that no request has used yet; 0 in an empty tray
-	rows       atomic.Int64 // written under mu
+	credit     charge // room that no request has used yet; 0 in an empty tray
+	rows       int
 	_          [2]cacheLinePad
+}
+
+func (t *tray) waitingRows() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.rows
 }
 
 func (q *Queue) nearbyTray() int { return processor() & (len(q.trays) - 1) }
@@ -66,7 +71,7 @@ func (q *Queue) Offer(r *Request) bool {
 		t.tail.next = r
 	}
 	t.tail = r
-	t.rows.Add(int64(r.Rows))
+	t.rows += r.Rows
 	t.mu.Unlock()
 	q.announce()
 	return true
@@ -87,7 +92,7 @@ func (q *Queue) sortTray(i, rows int) {
 		t.tail = nil
 		q.filled.And(^(1 << i))
 	}
-	t.rows.Add(-int64(moved))
+	t.rows -= moved
 	credit := t.credit
 	t.credit = 0
 	t.mu.Unlock()
@@ -125,7 +130,7 @@ func (s *Seat) fillFromTray() bool {
 	q.sortTrays(2 * uint64(len(q.trays)))
 	// Go runs a goroutine that has yielded after 60 others, so a batch of 64 is seldom full.
 	enough := s.limits.Rows - s.limits.Rows/4
-	if i := q.nearbyTray(); q.pending.rows < s.limits.Rows && q.pending.rows+int(q.trays[i].rows.Load()) >= enough {
+	if i := q.nearbyTray(); q.pending.rows < s.limits.Rows && q.pending.rows+q.trays[i].waitingRows() >= enough {
 		q.sortTray(i, s.limits.Rows-q.pending.rows)
 	}
 	g := q.pending.choose()

@@ -6,31 +6,31 @@ import (
 )
 
 const (
-	// heavyRun is the length of a run on one core from which more cores may shorten it.
-	heavyRun = 500 * time.Microsecond
-	// quietAfter is how many heavy runs in a row must find the device otherwise idle.
-	quietAfter = 4
-	// A wide lane's first runs are slow and say nothing; the next are its trial.
-	coldRuns, trialRuns = 2, 16
-	// The slower way is tried once in so many runs, in case that has changed.
-	retryWide, retryNarrow = 16, 256
+	// worthWidening is the length of a run on one core from which more cores may shorten it.
+	worthWidening = 10 * time.Microsecond
+	// The device is quiet once so many runs in a row, lasting so long in all, have had it to themselves.
+	quietRuns = 3
+	quietTime = time.Millisecond
+	// orderAfter is how long a model must have run on a quiet device to be worth a second session.
+	orderAfter = 50 * time.Millisecond
 )
 
 // Wide is a spare lane whose runs use several cores. A model's lanes on a device share
-// it, and hand it their batch when that is heavy and nothing else wants the cores.
+// it, and hand it their batch while nothing else wants the cores and it proves faster.
 type Wide struct {
 	extra Cores // what a run takes besides the share of the lane that it stands in for
 
-	mu     sync.Mutex // held during a run; lanes only try it
-	order  func()     // nil once called
-	runner Runner     // nil until provided, and after a fault
-	broken func(error)
-	pace   pace
-	quiet  int
-	turns  int
+	mu      sync.Mutex // held during a wide run; lanes only try it
+	order   func()     // nil once called
+	runner  Runner     // nil until provided, and after a fault
+	broken  func(error)
+	contest contest
+
+	streak             int
+	streakTime, earned time.Duration
 }
 
-// NewWide returns the place for a wide lane. When one would help, order is called, once.
+// NewWide returns the place for a wide lane. When one might help, order is called, once.
 // It must not block, and should lead to Provide.
 func NewWide(extra Cores, order func()) *Wide { return &Wide{extra: extra, order: order} }
 
@@ -43,56 +43,56 @@ func (w *Wide) Provide(runner Runner, broken func(error)) {
 
 // run runs the seat's batch, on the wide lane if that is best.
 func (w *Wide) run(s *Seat, positions int, start time.Duration) {
-	narrow := s.pace.predict(positions)
-	if narrow < heavyRun || !w.mu.TryLock() {
+	if s.pace.run < worthWidening || s.queue.brisk.Load() || !w.mu.TryLock() {
 		s.runNarrow(positions, start)
 		return
 	}
 	idle := s.queue.room.load() == 0 && w.extra.TryAcquire()
-	if !idle || w.quiet < quietAfter || w.runner == nil || !w.wins(positions, narrow) {
-		if idle {
-			w.extra.Release()
-		} else {
-			w.quiet = 0
-		}
-		w.mu.Unlock()
-		if took := s.runNarrow(positions, start); idle && w.mu.TryLock() {
-			w.noteQuiet(s.queue, took >= heavyRun)
-			w.mu.Unlock()
-		}
+	if !idle {
+		w.streak, w.streakTime = 0, 0
+	}
+	contested := w.quiet() && w.runner != nil
+	if contested && w.contest.wideNext() {
+		defer w.mu.Unlock()
+		defer w.extra.Release()
+		w.note(s.queue, true, positions, w.runWide(s, start))
 		return
 	}
-	defer w.mu.Unlock()
-	defer w.extra.Release()
+	if idle {
+		w.extra.Release()
+	}
+	w.mu.Unlock()
+	if took := s.runNarrow(positions, start); idle && w.mu.TryLock() {
+		w.note(s.queue, false, positions, took)
+		w.mu.Unlock()
+	}
+}
+
+func (w *Wide) quiet() bool { return w.streak >= quietRuns && w.streakTime >= quietTime }
+
+func (w *Wide) runWide(s *Seat, start time.Duration) time.Duration {
 	s.queue.Counters.WideRuns.Add(1)
 	if fault := w.runner.Run(s.batch); fault != nil {
 		w.runner = nil
 		w.broken(fault)
 	}
-	if took := s.queue.Counters.busySince(start); w.turns > coldRuns {
-		w.pace.record(positions, took)
-	}
-	w.noteQuiet(s.queue, true)
+	return s.queue.Counters.busySince(start)
 }
 
-// noteQuiet follows a run that began on an idle device. A request that has waited for
-// it shows that the cores are better spent on several runs at once.
-func (w *Wide) noteQuiet(q *Queue, heavy bool) {
-	if !heavy || q.room.load() != 0 {
-		w.quiet = 0
-	} else if w.quiet++; w.quiet >= quietAfter && w.order != nil {
-		w.order()
-		w.order = nil
+// note follows a run that began on an idle device. A request that has waited for it shows
+// that the cores are better spent on several runs at once.
+func (w *Wide) note(q *Queue, wide bool, positions int, took time.Duration) {
+	switch {
+	case !w.quiet():
+	case w.runner != nil:
+		w.contest.record(wide, float64(took)/float64(positions))
+	case w.order != nil:
+		if w.earned += took; w.earned >= orderAfter {
+			w.order()
+			w.order = nil
+		}
 	}
-}
-
-// wins reports whether to run wide, given the time that one core would take.
-func (w *Wide) wins(positions int, narrow time.Duration) bool {
-	if w.turns++; w.turns <= trialRuns {
-		return true
+	if w.streak, w.streakTime = w.streak+1, w.streakTime+took; q.room.load() != 0 {
+		w.streak, w.streakTime = 0, 0
 	}
-	if w.pace.predict(positions) < narrow-narrow/10 {
-		return w.turns%retryNarrow != 0
-	}
-	return w.turns%retryWide == 0
 }

@@ -56,16 +56,23 @@ func (m *Model) NewSession(ctx context.Context, env *cgo.Env, o Options) (*Sessi
 	return s, nil
 }
 
+// boundedSpinAPI is the oldest version of ORT that is known to take a limit on spinning.
+const boundedSpinAPI = 31
+
 func (v *version) settings(o Options) (cgo.SessionOptions, error) {
 	settings := cgo.SessionOptions{
 		IntraOpThreads: max(o.Threads, 1),
 		InterOpThreads: 1,
 		Logger:         o.Logger,
 		Config: map[string]string{
-			// Threads may spin between the operators of a run, but not after it.
-			"session.force_spinning_stop":                            "1",
 			"session.use_external_initializer_file_buffers_directly": "1",
 		},
+	}
+	// Threads spin just long enough to catch the next operator, or a busy caller's next run.
+	if cgo.Loaded().APIVersion() >= boundedSpinAPI {
+		settings.Config["session.intra_op.spin_duration_us"] = "500"
+	} else {
+		settings.Config["session.force_spinning_stop"] = "1"
 	}
 	if o.SharedArena {
 		settings.Config[cgo.UseSharedArenas] = "1"
