@@ -21,7 +21,7 @@ type call struct {
 	listener listener
 	outputs  tensor.List
 	err      error
-	done     chan struct{}
+	done     chan byte
 
 	// checked is the serial number of a version whose checks Inputs, in their present forms,
 	// have passed, or 0. The next request skips the checks if it has the same forms.
@@ -44,15 +44,19 @@ const (
 	alwaysWait                     // even under RejectWhenFull
 	onlyIfRoom                     // else the bare ErrQueueFull, uncounted: the caller tries again
 	fillOutputs                    // the caller gives the outputs
+
 )
 
 var errNilContext = invalid("the context is nil; pass context.Background()")
+
+// doneCapacity rounds a channel up to 128 bytes, so that no two callers' share a cache line.
+const doneCapacity = 16
 
 func (m *Model) newCall() *call {
 	if c, ok := m.calls.Get().(*call); ok {
 		return c
 	}
-	c := &call{model: m, done: make(chan struct{}, 1)}
+	c := &call{model: m, done: make(chan byte, doneCapacity)}
 	c.Owner = c
 	return c
 }
@@ -83,6 +87,7 @@ func (c *call) start(ctx context.Context, inputs []tensor.Tensor, into tensor.Li
 	if m.tracer != nil {
 		c.startSpan(ctx, how)
 	}
+	c.Relays = c.listener == nil && m.tracer == nil // A batch's span must outlast its requests'.
 	for {
 		c.version = m.current.Load()
 		err := c.enter(inputs, into, how)
@@ -251,7 +256,7 @@ func (c *call) Finish(outputs tensor.List, err error) {
 		return
 	}
 	c.outputs, c.err = outputs, err
-	c.done <- struct{}{}
+	c.done <- 0
 }
 
 // cancel ends a started call whose context has ended.

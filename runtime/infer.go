@@ -42,18 +42,28 @@ func (m *Model) await(ctx context.Context, inputs []tensor.Tensor, into tensor.L
 		c.recycle()
 		return nil, err
 	}
-	if cancelled := ctx.Done(); cancelled == nil || len(c.done) > 0 {
+	cancelled := false
+	if ctx.Done() == nil || len(c.done) > 0 {
 		<-c.done
 	} else {
-		select {
-		case <-c.done:
-		case <-cancelled:
-			c.cancel()
-			<-c.done
-			return c.outputs, c.err
-		}
+		cancelled = c.waitOrCancel(ctx)
 	}
+	c.PassOn()
 	outputs, err := c.outputs, c.err
-	c.recycle()
+	if !cancelled {
+		c.recycle()
+	}
 	return outputs, err
+}
+
+// waitOrCancel is apart so that await's frame is small: a new goroutine's stack then need not grow.
+func (c *call) waitOrCancel(ctx context.Context) (cancelled bool) {
+	select {
+	case <-c.done:
+		return false
+	case <-ctx.Done():
+		c.cancel()
+		<-c.done
+		return true
+	}
 }

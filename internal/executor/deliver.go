@@ -135,7 +135,7 @@ func (e *Executor) finish(batch []*sched.Request) {
 			e.fail(batch, j, res.err)
 		default:
 			batch[j] = nil
-			r.Finish(res.outputs, nil)
+			r.Succeed(res.outputs)
 		}
 	}
 	clear(e.results)

@@ -28,6 +28,9 @@ func (s *Seat) take(g *group) {
 	q := s.queue
 	s.batch = s.batch[:0]
 	maxRows, rows, length := s.share(g), 0, 0
+	if s.lulled = q.brisk.Load() && s.limits.Lendable && q.lull.steer(s.displaced, &s.pace) > 0; s.lulled {
+		maxRows = min(maxRows, q.lull.rows)
+	}
 	var freed charge
 	var now time.Time
 	for r := g.head; r != nil; r = g.head {

@@ -41,11 +41,12 @@ type Queue struct {
 
 	mu       sync.Mutex
 	pending  pending
-	seekers  int              // lanes that are awake and will look at the inbox
-	sleepers []*Seat          // a stack, so the lane with the warmest caches runs next
-	borrowed int              // lanes that are running on a caller's goroutine
-	solitude uint64           // how many requests in a row met no other
-	watched  uint64           // the last arrival that watchWaiting has seen
+	seekers  int     // lanes that are awake and will look at the inbox
+	sleepers []*Seat // a stack, so the lane with the warmest caches runs next
+	borrowed int     // lanes that are running on a caller's goroutine
+	solitude uint64  // how many requests in a row met no other
+	watched  uint64  // the last arrival that watchWaiting has seen
+	lull     lull
 	batches  uint64           // taken so far
 	sortedAt [maxTrays]uint64 // the batch at which each tray was last looked into
 }

@@ -46,6 +46,7 @@ type Request struct {
 	Inputs   tensor.List // in the model's order; None where an optional one is left out
 	Into     tensor.List // empty, or the caller's outputs in the model's order; None where unwanted
 	Priority Priority
+	Relays   bool // a goroutine waits for the Owner to wake it, and then calls PassOn
 
 	// What follows is set by Classify.
 	Rows   int  // 1 for a request that is Whole
@@ -62,6 +63,8 @@ type Request struct {
 	cancellable  bool
 	state        atomic.Uint32
 
+	relay  *relay              // through which the lane that holds it will answer, or nil
+	baton  *relay              // which its caller must pass on
 	lostOn *semaphore.Weighted // the cores of a device that was lost under it
 
 	// Guarded by the queue's lock.
@@ -128,7 +131,7 @@ func (r *Request) Forget(keepForms bool) {
 }
 
 func (r *Request) begin(state uint32) {
-	r.split, r.lostOn = nil, nil
+	r.split, r.lostOn, r.relay = nil, nil, nil
 	if r.cancellable = r.Ctx.Done() != nil; r.cancellable {
 		r.state.Store(state)
 	}

@@ -10,7 +10,7 @@ func (q *Queue) Return(r *Request, lost Cores) bool {
 	q.mu.Lock()
 	returned := r.move(held, queued)
 	if returned {
-		r.lostOn, r.charge = lost.budget, 0 // It gave its room back when it was taken.
+		r.lostOn, r.relay, r.charge = lost.budget, nil, 0 // It gave its room back when it was taken.
 		q.sortInbox()
 		q.pending.add(r)
 		q.wakeIfNeeded()

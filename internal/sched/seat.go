@@ -2,7 +2,6 @@ package sched
 
 import (
 	"context"
-	"runtime"
 	"slices"
 	"time"
 )
@@ -31,20 +30,27 @@ type Seat struct {
 	limits Limits
 	alarm  chan struct{}
 
-	batch   []*Request
-	dropped []drop
-	pace    pace
-	fault   error
-	roused  bool // while it was not asleep; guarded by the queue's lock
+	batch      []*Request
+	dropped    []drop
+	pace       pace
+	fault      error
+	displaced  bool          // the last run ended on another processor than it began on
+	lulled     bool          // the batch is short for a lull's sake
+	slowYields int           // in a row
+	resumed    time.Duration // after the last yield
+	relay      relay
+	roused     bool // while it was not asleep; guarded by the queue's lock
 }
 
 // Serve feeds runner with batches until the queue is closed and empty, and then
 // returns nil. It returns early with the runner's error, or when ctx ends.
 func (q *Queue) Serve(ctx context.Context, runner Runner, cores Cores, limits Limits) error {
 	s := &Seat{queue: q, runner: runner, cores: cores, limits: limits, alarm: make(chan struct{}, 1)}
+	s.relay.back = make(chan struct{}, 1)
 	defer context.AfterFunc(ctx, s.rouse)()
 	for s.next(ctx) {
 		s.run()
+		s.relay.run()
 	}
 	if s.fault != nil {
 		return s.fault
@@ -79,9 +85,13 @@ func (s *Seat) run() {
 
 // runNarrow runs the batch on the seat's own lane.
 func (s *Seat) runNarrow(positions int, start time.Duration) time.Duration {
+	before := processor()
 	s.fault = s.runner.Run(s.batch)
+	s.displaced = processor() != before
 	took := s.queue.Counters.busySince(start)
-	s.pace.record(positions, took)
+	if !s.lulled {
+		s.pace.record(positions, took)
+	}
 	return took
 }
 
@@ -114,6 +124,7 @@ func (s *Seat) next(ctx context.Context) bool {
 		}
 		if g, _ := s.ripe(); g != nil {
 			s.take(g)
+			s.planRelay()
 			return true
 		}
 		s.cores.Release()
@@ -139,12 +150,6 @@ func (s *Seat) gather() bool {
 		}
 	}
 	return q.pending.count > 0
-}
-
-func (s *Seat) yield() {
-	s.queue.mu.Unlock()
-	runtime.Gosched()
-	s.queue.mu.Lock()
 }
 
 // maxGathered, in batches, stops a flow of other shapes from keeping a lane yielding.

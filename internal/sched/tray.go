@@ -19,6 +19,9 @@ const (
 	trayCompany = 16
 	trayRunTime = time.Millisecond
 
+	// nearbyYields allows for a lane that resumes on a processor whose tray is only part full.
+	nearbyYields = 3
+
 	maxTrayBytes = 64 << 10 // of a request
 	trayCredit   = 64       // requests for which a tray takes room at once
 )
@@ -117,11 +120,17 @@ func (s *Seat) gatherNearby() bool {
 	if !q.brisk.Load() {
 		return false
 	}
-	if s.fillFromTray() {
-		return true
+	// The callers that the last batch answered wait on this processor. They go first even if
+	// a batch is ready, or Go would start another thread for them during the run.
+	for range nearbyYields {
+		if s.yield(); s.fillFromTray() {
+			return true
+		}
+		if q.trays[q.nearbyTray()].waitingRows() == 0 {
+			break
+		}
 	}
-	s.yield() // The callers that the last batch answered wait on this processor.
-	return s.fillFromTray()
+	return false
 }
 
 func (s *Seat) fillFromTray() bool {
@@ -141,7 +150,7 @@ func (s *Seat) fillFromTray() bool {
 func (s *Seat) noteBatch() {
 	q := s.queue
 	q.batches++
-	q.setBrisk(len(s.batch) >= trayCompany && s.pace.run <= trayRunTime && q.MaxDelay == 0 && !q.Layout.Padded && !q.room.closed())
+	q.setBrisk((len(s.batch) >= trayCompany || s.lulled) && s.pace.run <= trayRunTime && q.MaxDelay == 0 && !q.Layout.Padded && !q.room.closed())
 }
 
 func (q *Queue) setBrisk(brisk bool) {

@@ -1,0 +1,103 @@
+package sched
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Beside goroutines that never block, every yield and every 61st goroutine that is woken
+// waits for one of their time slices, of 10 ms. But a goroutine inherits the slice of one that
+// wakes it and then blocks. So a lane that finds its yields slow yields only once a slice, and
+// its callers wake each other in a relay, the last of them the lane.
+const (
+	slowYield = 4 * time.Millisecond
+	// jostledAfter slow yields in a row are no accident, such as a garbage collection.
+	jostledAfter = 2
+	// ownSlice is about the longest that Go lets the relay run before it preempts it.
+	ownSlice = 18 * time.Millisecond
+)
+
+// gosched is a variable so that tests can make it slow.
+var gosched = runtime.Gosched
+
+func (s *Seat) jostled() bool { return s.slowYields >= jostledAfter }
+
+// yield lets other goroutines run, unless that would cost more than it gains.
+func (s *Seat) yield() {
+	start := Now()
+	if s.jostled() && start-s.resumed < ownSlice {
+		return
+	}
+	s.queue.mu.Unlock()
+	gosched()
+	s.resumed = Now()
+	s.queue.mu.Lock()
+	if s.slowYields++; s.resumed-start < slowYield {
+		s.slowYields = 0
+	}
+}
+
+// relay holds a batch's answers. It belongs to whoever was woken last.
+type relay struct {
+	legs []leg
+	next int
+	back chan struct{}
+}
+
+type leg struct {
+	request *Request
+	outputs tensor.List
+}
+
+// Succeed ends a request that the lane holds, at the latest just after the runner returns.
+func (r *Request) Succeed(outputs tensor.List) {
+	if r.relay == nil {
+		r.Finish(outputs, nil)
+		return
+	}
+	r.relay.legs = append(r.relay.legs, leg{r, outputs})
+}
+
+// PassOn must be the first thing that the caller of a request with Relays does once it has finished.
+func (r *Request) PassOn() {
+	if baton := r.baton; baton != nil {
+		r.baton = nil
+		baton.pass()
+	}
+}
+
+func (l *relay) pass() {
+	if l.next == len(l.legs) {
+		l.back <- struct{}{}
+		return
+	}
+	next := l.legs[l.next]
+	l.next++
+	next.request.baton = l
+	next.request.Finish(next.outputs, nil)
+}
+
+// run answers the callers, and returns when the last has woken.
+func (l *relay) run() {
+	if len(l.legs) == 0 {
+		return
+	}
+	l.pass()
+	<-l.back
+	clear(l.legs)
+	l.legs, l.next = l.legs[:0], 0
+}
+
+// planRelay follows take, on the lane's own goroutine.
+func (s *Seat) planRelay() {
+	if !s.jostled() {
+		return
+	}
+	for _, r := range s.batch {
+		if r.Relays {
+			r.relay = &s.relay
+		}
+	}
+}
