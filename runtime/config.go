@@ -72,7 +72,7 @@ type ModelConfig struct {
 	// "sequence_length". Requests of similar length then share a run.
 	PadAxis string
 	// MaxTokens bounds rows × length along PadAxis in a run that requests share. 0 means
-	// 256 on the CPU for a model with 64 MiB of weights or more, and more for a smaller one.
+	// 512 on the CPU for a model with 64 MiB of weights or more, and more for a smaller one.
 	MaxTokens int
 	// Example is a valid request, for the batching check and the warm-up, where one cannot be guessed.
 	Example tensor.List

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/sourcegraph/conc/panics"
+
 	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/executor"
 	"github.com/ortlane/ortlane/internal/sched"
@@ -174,6 +176,24 @@ func (l *Lease) Run(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.outputs = nil
+	if l.lane == nil || ctx == nil || l.broken || !slices.Equal(l.inputs, l.views) {
+		return l.refusal(ctx)
+	}
+	if !l.cores.TryAcquire() {
+		if err := l.waitForCores(ctx); err != nil {
+			return err
+		}
+	}
+	var err error
+	recovered := catch.Panic(func() { err = l.lane.Run(ctx) })
+	if l.cores.Release(); recovered != nil || err != nil {
+		return l.failure(recovered, err)
+	}
+	l.outputs = l.lane.Outputs()
+	return nil
+}
+
+func (l *Lease) refusal(ctx context.Context) error {
 	switch {
 	case l.lane == nil:
 		return errReleased
@@ -181,30 +201,21 @@ func (l *Lease) Run(ctx context.Context) error {
 		return errNilContext
 	case l.broken:
 		return fmt.Errorf("%w: the lease's lane is broken; release it and take another", ErrUnavailable)
-	case !slices.Equal(l.inputs, l.views):
-		// Running would answer for the buffers' stale data.
-		copy(l.inputs, l.views)
-		return invalid("a tensor in the list from Lease.Inputs was replaced; copy its elements into the slice from tensor.Data instead")
 	}
-	if !l.cores.TryAcquire() {
-		if err := l.waitForCores(ctx); err != nil {
-			return err
-		}
-	}
-	defer l.cores.Release()
-	var err error
-	if recovered := catch.Panic(func() { err = l.lane.Run(ctx) }); recovered != nil {
+	// Running would answer for the buffers' stale data.
+	copy(l.inputs, l.views)
+	return invalid("a tensor in the list from Lease.Inputs was replaced; copy its elements into the slice from tensor.Data instead")
+}
+
+func (l *Lease) failure(recovered *panics.Recovered, err error) error {
+	if recovered != nil {
 		l.broken = true
 		return fmt.Errorf("%w: the lane panicked: %w", ErrUnavailable, recovered.AsError())
 	}
-	if err != nil {
-		if l.broken = errors.Is(err, lane.ErrDeviceLost); l.broken {
-			l.placement.ReportLost(err)
-		}
-		return l.signature.explainMismatch(executor.Blame(err), l.arranged)
+	if l.broken = errors.Is(err, lane.ErrDeviceLost); l.broken {
+		l.placement.ReportLost(err)
 	}
-	l.outputs = l.lane.Outputs()
-	return nil
+	return l.signature.explainMismatch(executor.Blame(err), l.arranged)
 }
 
 func (l *Lease) waitForCores(ctx context.Context) error {

@@ -117,6 +117,10 @@ void ortlane_release_item(ortlane_item* item) {
   ort_ReleaseValue(item->parts[1].value);
 }
 
+OrtStatus* ortlane_run(uintptr_t session, uintptr_t options, uintptr_t binding) {
+  return ort_RunWithBinding((OrtSession*)session, (const OrtRunOptions*)options, (OrtIoBinding*)binding);
+}
+
 OrtStatus* ortlane_run_allocating(OrtSession* session, const OrtRunOptions* options, OrtIoBinding* binding,
                                   const ortlane_device_output* outputs, size_t count) {
   for (size_t i = 0; i < count; i++) TRY(ort_BindOutputToDevice(binding, outputs[i].name, outputs[i].memory));

@@ -23,6 +23,8 @@ OrtStatus* ortlane_set_logger(OrtSessionOptions* options, uintptr_t logger);
 // check, which refuses an array inside a struct that also holds pointers.
 OrtStatus* ortlane_wrap(const OrtMemoryInfo* memory, uintptr_t data, size_t size, const int64_t* shape, size_t rank,
                         ONNXTensorElementDataType type, OrtValue** out);
+// RunWithBinding, spared cgo's pointer checks in the same way.
+OrtStatus* ortlane_run(uintptr_t session, uintptr_t options, uintptr_t binding);
 // Sets string i of a tensor to the next lengths[i] bytes of text.
 OrtStatus* ortlane_fill_strings(OrtValue* value, const char* text, const size_t* lengths, size_t count);
 

@@ -99,14 +99,17 @@ func (s *Session) RunBinding(opts *RunOptions, b *IoBinding) error {
 	if s == nil || !s.open() {
 		return closedError(s)
 	}
-	var options *C.OrtRunOptions
-	if opts != nil {
-		if !opts.enter() {
-			return closedError(opts)
-		}
-		defer opts.release()
-		options = opts.ptr
+	if opts == nil {
+		return s.runBinding(nil, b)
 	}
+	if !opts.enter() {
+		return closedError(opts)
+	}
+	defer opts.release()
+	return s.runBinding(opts.ptr, b)
+}
+
+func (s *Session) runBinding(options *C.OrtRunOptions, b *IoBinding) error {
 	if err := b.lock(); err != nil {
 		return err
 	}
@@ -115,10 +118,12 @@ func (s *Session) RunBinding(opts *RunOptions, b *IoBinding) error {
 		return errForeignBinding
 	}
 	if len(b.allocated) == 0 {
-		return check(C.ort_RunWithBinding(s.ptr, options, b.ptr))
+		return check(C.ortlane_run(address(unsafe.Pointer(s.ptr)), address(unsafe.Pointer(options)), address(unsafe.Pointer(b.ptr))))
 	}
 	return check(C.ortlane_run_allocating(s.ptr, options, b.ptr, unsafe.SliceData(b.allocated), C.size_t(len(b.allocated))))
 }
+
+func address(native unsafe.Pointer) C.uintptr_t { return C.uintptr_t(uintptr(native)) }
 
 // Run runs the model once and returns the named outputs, or all if none is named, in
 // ordinary Go memory. Inputs match by name, though a model's sole input may go unnamed,

@@ -84,7 +84,7 @@ func (r *rig) echo(batch []*sched.Request, took time.Duration) error {
 			if !request.IsPart() {
 				r.Counters.Ended(nil)
 			}
-			request.Finish(echoes[i:i+1], nil)
+			request.Succeed(echoes[i : i+1])
 		}
 	}
 	return nil

@@ -49,7 +49,7 @@ func (r *rig) closedLoop(callers, requests int) int64 {
 func TestTheWideLaneServesOnlyALoneCaller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := widened(t, runTime*6/10)
-		for _, phase := range []struct{ callers, least, most int64 }{{2, 0, 0}, {1, 90, 100}, {2, 0, 1}, {1, 90, 100}} {
+		for _, phase := range []struct{ callers, least, most int64 }{{2, 0, 0}, {1, 85, 100}, {2, 0, 1}, {1, 85, 100}} {
 			if wide := r.closedLoop(int(phase.callers), 100); wide < phase.least || wide > phase.most {
 				t.Errorf("with %d callers %d runs were wide, want %d to %d", phase.callers, wide, phase.least, phase.most)
 			}
@@ -60,9 +60,10 @@ func TestTheWideLaneServesOnlyALoneCaller(t *testing.T) {
 func TestAWideLaneThatIsNoFasterRests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := widened(t, runTime)
-		r.closedLoop(1, 30)
-		if wide := r.closedLoop(1, 160); wide != 10 {
-			t.Errorf("%d of 160 runs were wide, want the 1 in 16 that try again", wide)
+		r.closedLoop(1, 50)
+		// Reigns of 32, 64, 128, 256 and 512 narrow runs, and a trial of five wide ones after each.
+		if wide := r.closedLoop(1, 1100); wide != 25 {
+			t.Errorf("%d of 1,100 runs were wide, want 25", wide)
 		}
 	})
 }

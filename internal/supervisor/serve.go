@@ -35,7 +35,7 @@ const (
 	aloneBytes = 256 << 10
 
 	// A run's activations should stay in the CPU's caches, and a wider model has wider ones.
-	heavyTokens      = 256
+	heavyTokens      = 512
 	heavyWeightBytes = 64 << 20
 
 	firstBackOff = 5 * time.Millisecond
