@@ -58,9 +58,9 @@ var (
 	relay  = synthetic{"relay", testmodel.Relay, testmodel.RelayWidth, 8, []int{1, 2}}
 )
 
-func (s synthetic) load(b *testing.B) (*runtime.Model, *workload.Work) {
+func (s synthetic) load(b *testing.B, cfg runtime.ModelConfig) (*runtime.Model, *workload.Work) {
 	path := s.build().Write(b)
-	m := must(openRuntime(b).Load(b.Context(), path, runtime.ModelConfig{}))(b)
+	m := must(openRuntime(b).Load(b.Context(), path, cfg))(b)
 	return m, must(workload.New(b.Context(), path, workload.RandomRows("x", s.callers, s.width)))(b)
 }
 
@@ -91,7 +91,7 @@ func BenchmarkThroughput(b *testing.B) {
 	for _, s := range []synthetic{tiny, ranker, relay} {
 		b.Run(s.name, func(b *testing.B) {
 			ctx := context.Background()
-			m, w := s.load(b)
+			m, w := s.load(b, runtime.ModelConfig{})
 			results := rounds.Bench(b, freed(w.Floor("floor", s.batchSizes...))(b),
 				freed(w.CLoop("unbatched", 1, goruntime.GOMAXPROCS(0)))(b),
 				counted(b, m, w.Callers(ctx, "Infer", m, s.callers)),
@@ -104,12 +104,12 @@ func BenchmarkThroughput(b *testing.B) {
 	}
 }
 
-// BenchmarkOneCaller runs one request at a time, against the C loop on one thread.
+// BenchmarkOneCaller runs one request at a time on one thread, against the C loop on one thread.
 func BenchmarkOneCaller(b *testing.B) {
 	for _, s := range []synthetic{tiny, ranker, relay} {
 		b.Run(s.name, func(b *testing.B) {
 			ctx := b.Context()
-			m, w := s.load(b)
+			m, w := s.load(b, runtime.ModelConfig{Threads: 1})
 			x, y := w.Request(0), w.Answers[0].Clone()
 			layout.Clear(y[0])
 			lease := must(m.Lease(ctx, map[string][]int{"x": x[0].Shape()}))(b)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/rounds"
+	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -38,7 +39,7 @@ func BenchmarkGPU(b *testing.B) {
 		b.Skip("plain ORT has one device, so a fair comparison needs -device to list one")
 	}
 	ctx := context.Background()
-	m, w := ranker.load(b)
+	m, w := ranker.load(b, runtime.ModelConfig{})
 	env := must(cgo.Loaded().NewEnv(slog.New(slog.DiscardHandler)))(b)
 	defer env.Close()
 	// Without TF32, as on ortlane's side, both pass the same check of their answers.

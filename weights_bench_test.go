@@ -126,9 +126,9 @@ func benchmarkRuns(b *testing.B, rt *runtime.Runtime, w *workload.Work) {
 		return rounds.Each(name, func() error { _, err := m.run(); return err })
 	}
 	rounds.Bench(b, contender("plain", loadPlain(b, w)),
-		contender("first", loadShared(b, rt, w, runtime.ModelConfig{})),
-		contender("later", loadShared(b, rt, w, runtime.ModelConfig{})),
-		contender("unpacked", loadShared(b, rt, w, unpacked)))
+		contender("first", loadShared(b, rt, w, runtime.ModelConfig{Threads: 1})),
+		contender("later", loadShared(b, rt, w, runtime.ModelConfig{Threads: 1})),
+		contender("unpacked", loadShared(b, rt, w, runtime.ModelConfig{Threads: 1, Weights: unpacked.Weights})))
 }
 
 // privateMiB returns the process's anonymous, memfd and tmpfs memory, after Go and C have

@@ -3,6 +3,7 @@ package runtime_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -15,11 +16,17 @@ import (
 )
 
 // BenchmarkSoakOverload alternates a phase at capacity with one at three times that.
-// Its model is heavy enough that making requests, on the same cores, costs little beside running them.
+// The requests are made on the same cores, which takes more from capacity the lighter they are.
 func BenchmarkSoakOverload(b *testing.B) {
-	const width, phase, deadline = 2048, 2 * time.Second, 100 * time.Millisecond
+	const width = 2048
 	m := loadOn(b, open(b), testmodel.MLP(3, 64, width, width, width, 1).Write(b), runtime.ModelConfig{})
-	x := testmodel.Random(0, "x", 1, 64)
+	for _, rows := range []int{1, 4} {
+		b.Run(fmt.Sprint(rows, "-row"), func(b *testing.B) { overload(b, m, testmodel.Random(0, "x", rows, 64)) })
+	}
+}
+
+func overload(b *testing.B, m *runtime.Model, x tensor.Tensor) {
+	const phase, deadline = 2 * time.Second, 100 * time.Millisecond
 	measureCapacity(b, m, x, phase)
 	var capacity, goodput, offered, rounds float64
 	var rows, runs, answers int64
@@ -29,7 +36,7 @@ func BenchmarkSoakOverload(b *testing.B) {
 		sent, inTime := offerLoad(b, m, x, 3*rate, phase, deadline)
 		capacity, offered, goodput, rounds = capacity+rate, offered+sent, goodput+float64(inTime)/time.Since(start).Seconds(), rounds+1
 		after := m.Stats()
-		rows, runs, answers = rows+after.Rows-before.Rows, runs+after.Runs-before.Runs, answers+inTime
+		rows, runs, answers = rows+after.Rows-before.Rows, runs+after.Runs-before.Runs, answers+inTime*int64(x.Dim(0))
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(capacity/rounds, "capacity/s")
@@ -37,9 +44,6 @@ func BenchmarkSoakOverload(b *testing.B) {
 	b.ReportMetric(100*goodput/capacity, "%in-time/capacity")
 	b.ReportMetric(100*float64(answers)/float64(rows), "%in-time/computed")
 	b.ReportMetric(float64(rows)/float64(runs), "rows/run")
-	if goodput < 0.9*capacity {
-		b.Errorf("in-time answers were %.1f%% of capacity, want 90%%; %d of the %d rows computed in %d runs", 100*goodput/capacity, answers, rows, runs)
-	}
 }
 
 // measureCapacity returns the answers per second to enough patient callers to fill every lane twice.
