@@ -2,7 +2,6 @@ package ortlane_test
 
 import (
 	"os/exec"
-	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -41,7 +40,7 @@ func TestWhoImportsWhat(t *testing.T) {
 		importer := strings.TrimPrefix(fields[0], module+"/")
 		for _, imported := range fields[1:] {
 			if imported == "C" && !slices.Contains(mayUseC, importer) ||
-				path.Dir(importer) == "examples" && strings.HasPrefix(imported, module+"/internal/") {
+				strings.HasPrefix(importer, "examples/") && strings.HasPrefix(imported, module+"/internal/") {
 				t.Errorf("%s imports %s", importer, imported)
 			}
 		}

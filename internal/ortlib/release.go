@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
-
-	"github.com/ortlane/ortlane/internal/httpclient"
 )
 
 const releaseListing = "https://api.github.com/repos/microsoft/onnxruntime/releases/tags/v" + Version
@@ -63,7 +61,7 @@ func get(ctx context.Context, url string, read func(body io.Reader) error) error
 	if err != nil {
 		return err
 	}
-	response, err := httpclient.New(time.Minute).Do(request)
+	response, err := newHTTPClient(time.Minute).Do(request)
 	if err != nil {
 		return err
 	}

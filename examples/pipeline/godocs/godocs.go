@@ -1,4 +1,6 @@
 // Package godocs offers real text that every Go user has: the standard library's doc comments.
+//
+// It is part of an example, not of ortlane's API, and may change: copy it.
 package godocs
 
 import (

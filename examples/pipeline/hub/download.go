@@ -14,9 +14,10 @@ import (
 	"os"
 	"strconv"
 	"strings"
-
-	"github.com/ortlane/ortlane/internal/httpclient"
+	"time"
 )
+
+var errSilent = fmt.Errorf("the server was silent for longer than HF_HUB_DOWNLOAD_TIMEOUT: %w", os.ErrDeadlineExceeded)
 
 // remoteFile is what the Hub says of a file before it is downloaded.
 type remoteFile struct {
@@ -58,6 +59,8 @@ func (c Client) download(ctx context.Context, r repo, commit, file string) (stri
 }
 
 func (c Client) describe(ctx context.Context, address string) (remoteFile, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, c.Patience, errSilent)
+	defer cancel()
 	response, err := c.request(ctx, http.MethodHead, address)
 	if err != nil {
 		return remoteFile{}, err
@@ -81,12 +84,17 @@ func (c Client) describe(ctx context.Context, address string) (remoteFile, error
 }
 
 func (c Client) copy(ctx context.Context, to *os.File, address, file string, remote remoteFile) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(c.Patience, func() { cancel(errSilent) })
+	defer silence.Stop()
 	response, err := c.request(ctx, http.MethodGet, address)
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
 	size, err := io.Copy(&counter{to: to, report: func(done int64) {
+		silence.Reset(c.Patience)
 		if c.Progress != nil {
 			c.Progress(file, done, remote.size)
 		}
@@ -117,7 +125,7 @@ func (c Client) request(ctx context.Context, method, address string) (*http.Resp
 	if c.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Token)
 	}
-	client := httpclient.New(c.Patience)
+	client := http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}}
 	client.CheckRedirect = func(next *http.Request, via []*http.Request) error {
 		if len(via) >= 10 {
 			return errors.New("too many redirects")

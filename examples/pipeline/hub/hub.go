@@ -1,5 +1,7 @@
 // Package hub fetches files from the Hugging Face Hub into the cache that Python's
 // huggingface_hub uses, so that either finds what the other downloaded.
+//
+// It is part of an example, not of ortlane's API, and may change: copy it.
 package hub
 
 import (

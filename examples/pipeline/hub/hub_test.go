@@ -62,6 +62,11 @@ func newFakeHub(t *testing.T) *fakeHub {
 			fmt.Fprint(w, "jello\n")
 		case file == "unmarked.txt":
 			w.Header().Set("ETag", "v1")
+		case file == "stalled.txt":
+			if fmt.Fprint(w, smallText[:1]); r.Method == http.MethodGet {
+				_ = http.NewResponseController(w).Flush()
+				<-r.Context().Done()
+			}
 		case file == "silent.txt":
 			<-r.Context().Done()
 		case file == "onnx/large.bin":
@@ -138,6 +143,10 @@ func TestFailuresLeaveNoFile(t *testing.T) {
 	}
 	if left, _ := filepath.Glob(filepath.Join(h.Cache, "models--*", "*", "*")); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
+	}
+	h.Patience = 200 * time.Millisecond
+	if _, err := h.File(t.Context(), "org/model", "stalled.txt"); !errors.Is(err, errSilent) {
+		t.Errorf("from a server that stops midway, got %v", err)
 	}
 }
 

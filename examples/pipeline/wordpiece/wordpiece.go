@@ -1,5 +1,7 @@
 // Package wordpiece turns text into the token ids of BERT-like models, as Hugging Face's
 // tokenizers package does.
+//
+// It is part of an example, not of ortlane's API, and may change: copy it.
 package wordpiece
 
 import (

@@ -1,5 +1,4 @@
-// Package httpclient makes HTTP clients for large, occasional downloads.
-package httpclient
+package ortlib
 
 import (
 	"context"
@@ -8,9 +7,9 @@ import (
 	"time"
 )
 
-// New returns a client that gives up when a connection is silent for patience, however long
+// newHTTPClient returns a client that gives up when a connection is silent for patience, however long
 // the whole download takes. It follows the proxy variables and keeps no connection open.
-func New(patience time.Duration) *http.Client {
+func newHTTPClient(patience time.Duration) *http.Client {
 	dialer := net.Dialer{Timeout: min(patience, 30*time.Second)}
 	return &http.Client{Transport: &http.Transport{
 		Proxy:             http.ProxyFromEnvironment,
