@@ -34,7 +34,7 @@ type StreamConfig struct {
 	// Window bounds the requests that have been taken from the input and whose results
 	// have not been read. 0 means 256, or two full batches per lane if that is more; twice
 	// that for a model with small outputs; and fewer when the inputs exceed 64 MiB. The
-	// limit is 1,048,576.
+	// limit is 1,048,576. Another Inferer may raise the 256, with a method StreamWindow() int.
 	Window int
 }
 
@@ -78,6 +78,8 @@ func (s *stream[T]) planWindow(chosen int) (buffered int) {
 		v := s.model.current.Load()
 		s.minFlights *= v.lanes
 		batches, smallResults = s.minFlights*v.queue.MaxRows, v.hasSmallResults()
+	} else if wide, ok := s.inferer.(interface{ StreamWindow() int }); ok {
+		batches = wide.StreamWindow()
 	}
 	if s.window = chosen; chosen <= 0 {
 		s.window, s.maxBytes = max(defaultWindow, batches), defaultWindowBytes

@@ -21,7 +21,7 @@ type remoteFlags struct {
 
 func (f *remoteFlags) register(flags *pflag.FlagSet) {
 	f.natsFlags.register(flags, "send the requests as durable jobs, through this NATS server, to the workers that serve the name MODEL")
-	flags.Var(count(&f.window, 1<<20), "window", "NATS: most jobs under way; allow 256 for each worker (default 256)")
+	flags.Var(count(&f.window, 1<<20), "window", "NATS: most jobs under way; allow 256 for each worker (default 1024)")
 }
 
 // wanted reports whether the run is remote. It refuses the flags that would then do nothing.

@@ -80,6 +80,15 @@ func (c *Client) Inputs() []tensor.Spec { return cloneSpecs(c.signature.Inputs) 
 // Outputs describes the outputs that a call returns, as they were at Connect.
 func (c *Client) Outputs() []tensor.Spec { return cloneSpecs(c.signature.Outputs) }
 
+// StreamWindow returns the default window of a [runtime.Stream] on the client: 1,024 jobs, which
+// fill four workers, or 256 requests, since a worker refuses those that it has no room for.
+func (c *Client) StreamWindow() int {
+	if c == nil || c.jobs == nil {
+		return defaultMaxJobs
+	}
+	return 4 * defaultMaxJobs
+}
+
 func cloneSpecs(specs []tensor.Spec) []tensor.Spec {
 	clones := make([]tensor.Spec, len(specs))
 	for i := range specs {
@@ -129,7 +138,7 @@ func (c *Client) Enqueue(ctx context.Context, id string, inputs ...tensor.Tensor
 
 // Result waits for the outputs or the error of a job. It may be called any number of times
 // until [QueueConfig.ResultTTL] has passed. For an id that was never enqueued, or whose result
-// has expired, it waits until ctx ends.
+// has expired, it waits until ctx ends. The outputs are those that the job's sender chose.
 func (c *Client) Result(ctx context.Context, id string) (tensor.List, error) {
 	return c.callJob(ctx, id, func(ctx context.Context) (tensor.List, error) { return c.jobs.result(ctx, id) })
 }

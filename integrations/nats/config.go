@@ -57,11 +57,14 @@ type ClientConfig struct {
 	Timeout time.Duration
 }
 
-const shortestWait = 100 * time.Millisecond
+const (
+	defaultMaxJobs = 256
+	shortestWait   = 100 * time.Millisecond
+)
 
 func (c WorkerConfig) withDefaults(model Model) (WorkerConfig, error) {
 	c.Name = cmp.Or(c.Name, model.Name())
-	c.MaxJobs = cmp.Or(c.MaxJobs, 256)
+	c.MaxJobs = cmp.Or(c.MaxJobs, defaultMaxJobs)
 	c.MaxRequests = cmp.Or(c.MaxRequests, 1024)
 	c.MaxBytes = cmp.Or(c.MaxBytes, 256<<20)
 	c.Logger = cmp.Or(c.Logger, slog.Default())

@@ -329,3 +329,30 @@ func TestLostAnnouncement(t *testing.T) {
 	must(s.js.UpdateStream(t.Context(), results))(t)
 	check(t, inferRow(t.Context(), s.client("model", true), 0))
 }
+
+func TestADefaultStreamFillsEveryWorker(t *testing.T) {
+	const jobs, maxJobs = 600, 256
+	s, model := newSite(t), loadMLP(t)
+	var gates []*gate
+	for range 2 {
+		g, gated := newGate(model)
+		s.serve(gated, ortnats.WorkerConfig{})
+		gates = append(gates, g)
+	}
+	requests := make(chan runtime.Request[int], jobs)
+	for i := range jobs {
+		requests <- runtime.Request[int]{Tag: i, Inputs: tensor.List{row(i)}}
+	}
+	close(requests)
+	results := runtime.Stream(t.Context(), s.client("model", true), requests, runtime.StreamConfig{})
+	for _, g := range gates {
+		g.await(t, maxJobs*3/4)
+	}
+	for _, g := range gates {
+		close(g.opened)
+	}
+	for i := range jobs {
+		result := <-results
+		check(t, wrong(i, result.Outputs, result.Err))
+	}
+}

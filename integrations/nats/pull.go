@@ -90,7 +90,8 @@ func (p *puller) modelReady() bool {
 	return !ok || model.Health().Ready
 }
 
-// free returns how much to pull: nothing until an eighth of the jobs, and the largest message, would fit.
+// free returns how much to pull: nothing until a 32nd of the jobs, and the largest message, would
+// fit. Larger steps would deal out the end of a backlog unevenly.
 func (p *puller) free() (jobs, bytes int) {
 	largest := int(p.conn.MaxPayload()) + 8<<10 // with its subjects
 	p.mu.Lock()
@@ -99,7 +100,7 @@ func (p *puller) free() (jobs, bytes int) {
 	switch {
 	case len(p.held) == 0:
 		bytes = max(bytes, largest) // or a job above MaxBytes would block the queue
-	case jobs < p.cfg.MaxJobs/8 || bytes < largest:
+	case jobs < p.cfg.MaxJobs/32 || bytes < largest:
 		return 0, 0
 	}
 	return jobs, min(bytes, max(pullBytes, largest))
