@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ortlane/ortlane/internal/orttest"
 	tm "github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -61,6 +62,27 @@ func TestCrowdBesideGoroutinesThatNeverBlock(t *testing.T) {
 		})
 	}
 	callCrowd(t, 50)
+}
+
+// Ranker's batches are long enough for Go's monitor to take their processors, which starts lulls.
+func TestCrowdThroughLulls(t *testing.T) {
+	m, plain := load(t, tm.Ranker(), runtime.ModelConfig{})
+	var callers errgroup.Group
+	for caller := range uint64(200) {
+		x := tm.Random(caller, "x", 1, 256)
+		want, err := plain.Run(x)
+		succeeds(t, err)
+		callers.Go(func() error {
+			for range 60 {
+				got, err := m.Infer(t.Context(), x)
+				if err := errors.Join(err, orttest.Compare(got, want, 1e-5, 1e-4)); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	succeeds(t, callers.Wait())
 }
 
 // A call remembers the forms that passed the checks, which must not let a bad request through.

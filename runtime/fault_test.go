@@ -68,7 +68,7 @@ func TestAPanickingLaneIsRebuiltAndAtLastGivenUp(t *testing.T) {
 	defer rt.Close()
 	var broken atomic.Bool
 	path := tokenModel(0).Write(t)
-	m := loadOn(t, rt, path, beforeEachRun(runtime.ModelConfig{Lanes: 1}, func() error {
+	m := loadOn(t, rt, path, beforeEachRun(oneLane, func() error {
 		if broken.Load() {
 			panic("injected")
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
@@ -43,11 +44,12 @@ func TestPropertyPromisesHold(t *testing.T) {
 			total.Padding += s.Padding
 			total.Restarts += s.Restarts
 			total.Reloads += s.Reloads
+			total.WideRuns += s.WideRuns
 		})
 	}
-	summary := fmt.Sprintf("%d answers, %d failures, %d cancellations, %d padded positions, %d restarts, %d reloads",
-		total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads)
-	if t.Log(summary); *scenarioCount >= 30 && min(total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads) == 0 {
+	summary := fmt.Sprintf("%d answers, %d failures, %d cancellations, %d padded positions, %d restarts, %d reloads, %d wide runs",
+		total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads, total.WideRuns)
+	if t.Log(summary); *scenarioCount >= 30 && min(total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads, total.WideRuns) == 0 {
 		t.Error("the scenarios miss something that they are meant to mix in")
 	}
 }
@@ -63,10 +65,17 @@ type scenario struct {
 	model  *runtime.Model
 	events chan struct{} // a caller sends one before each step
 
-	panicked, closing, reloaded atomic.Bool
+	widening, panicked, closing, reloaded atomic.Bool
 	// Each call into the queue is made, and ends seen or unseen, except those that a cancelled stream never takes.
 	made, perhaps, answered atomic.Int64
 }
+
+// A crowded scenario has many callers whose requests are mostly alike, which brings in the trays
+// and lulls. In a jostled one yields are slow too, so that callers wake each other in a relay.
+// A lonely one has one caller, who starts once the wide lane serves.
+func (s *scenario) crowded() bool { return s.seed%10 == 9 }
+func (s *scenario) jostled() bool { return s.seed%20 == 9 }
+func (s *scenario) lonely() bool  { return s.seed%10 == 4 }
 
 func oneOf[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
 
@@ -81,9 +90,22 @@ func (s *scenario) load(rng *rand.Rand) {
 		QueueSize: oneOf(rng, 0, 1, 8), QueueBytes: oneOf(rng, 0, 0, 2000), RejectWhenFull: rng.IntN(4) == 0,
 	}
 	var runs atomic.Uint64
-	faultEvery := oneOf[uint64](rng, 1<<62, 23, 61)
-	s.rt = open(s.t, device.Config{Cores: oneOf(rng, 0, 1, 4)})
+	faultEvery, cores := oneOf[uint64](rng, 1<<62, 23, 61), oneOf(rng, 0, 1, 4)
+	switch {
+	case s.crowded():
+		s.cfg = runtime.ModelConfig{
+			Lanes: s.cfg.Lanes, Batching: runtime.BatchOn, MaxBatch: oneOf(rng, 0, 24),
+			QueueSize: oneOf(rng, 0, 256), RejectWhenFull: s.cfg.RejectWhenFull,
+		}
+	case s.lonely():
+		s.cfg.Threads, cores = 0, 4
+	}
+	s.rt = open(s.t, device.Config{Cores: cores})
 	s.model = loadOn(s.t, s.rt, s.paths[0], beforeEachRun(s.cfg, func() error {
+		if s.widening.Load() {
+			time.Sleep(5 * time.Millisecond)
+			return nil
+		}
 		switch run := runs.Add(1); {
 		case run%faultEvery == 0:
 			s.panicked.Store(true)
@@ -95,11 +117,31 @@ func (s *scenario) load(rng *rand.Rand) {
 	}))
 }
 
+// widen makes runs heavy until one has been wide.
+func (s *scenario) widen() {
+	s.widening.Store(true)
+	defer s.widening.Store(false)
+	pollUntil(s.t, "a run is wide", func() bool {
+		s.made.Add(1)
+		succeeds(s.t, inferToken(s.t.Context(), s.model, 0))
+		return s.model.Stats().WideRuns > 0
+	})
+}
+
 func (s *scenario) play() runtime.Stats {
-	const steps = 20
+	if s.jostled() {
+		s.t.Cleanup(sched.ReplaceYield(func() { time.Sleep(5 * time.Millisecond) }))
+	}
 	rng := s.rng(0)
 	s.load(rng)
-	callers := oneOf(rng, 1, 4, 12)
+	callers, steps := oneOf(rng, 1, 4, 12), 20
+	switch {
+	case s.crowded():
+		callers, steps = 64, 8
+	case s.lonely():
+		callers = 1
+		s.widen()
+	}
 	s.events = make(chan struct{}, callers*steps)
 	var playing sync.WaitGroup
 	for caller := range callers {
@@ -154,19 +196,25 @@ type trial struct {
 	poisoned         bool
 }
 
-func newTrial(rng *rand.Rand) trial {
+// conforms reports whether a caller does as the crowd does this time.
+func (s *scenario) conforms(rng *rand.Rand) bool { return s.crowded() && rng.IntN(16) > 0 }
+
+func (s *scenario) newTrial(rng *rand.Rand) trial {
 	rows, length := oneOf(rng, 1, 1, 1, 1, 2, 5, 70), 1+rng.IntN(6)
-	switch rng.IntN(60) {
-	case 0:
+	conforms := s.conforms(rng)
+	switch odd := rng.IntN(60); {
+	case conforms:
+		rows, length = 1, 1
+	case odd == 0:
 		rows = 0
-	case 1:
+	case odd == 1:
 		rows, length = 1, oneOf(rng, 6000, 12000) // large enough to run uncopied
 	}
 	ids := make([]int64, rows*length)
 	for i := range ids {
 		ids[i] = rng.Int64N(tokenCount)
 	}
-	r := trial{poisoned: rows > 0 && rng.IntN(15) == 0}
+	r := trial{poisoned: rows > 0 && !conforms && rng.IntN(15) == 0}
 	if r.poisoned {
 		ids[rng.IntN(len(ids))] = poisonToken
 	}
@@ -187,6 +235,9 @@ func scribble(tensors tensor.List) {
 
 func (s *scenario) step(rng *rand.Rand) {
 	ctx := runtime.WithPriority(context.Background(), runtime.Priority(rng.IntN(3)-1))
+	if s.conforms(rng) {
+		ctx = context.Background()
+	}
 	var cancel context.CancelFunc = func() {}
 	switch soon := time.Duration(rng.IntN(1000)) * time.Microsecond; rng.IntN(6) {
 	case 0:
@@ -202,14 +253,14 @@ func (s *scenario) step(rng *rand.Rand) {
 }
 
 func (s *scenario) infer(ctx context.Context, rng *rand.Rand) {
-	r := newTrial(rng)
+	r := s.newTrial(rng)
 	s.made.Add(1)
 	got, err := s.model.Infer(ctx, r.inputs...)
 	s.settle(ctx, r, got, err)
 }
 
 func (s *scenario) inferInto(ctx context.Context, rng *rand.Rand) {
-	r := newTrial(rng)
+	r := s.newTrial(rng)
 	s.made.Add(1)
 	got := tensor.List{tensor.Zeros("y", tensor.Float32, r.inputs[1].Shape()...)}
 	s.settle(ctx, r, got, s.model.InferInto(ctx, got, r.inputs...))
@@ -218,7 +269,7 @@ func (s *scenario) inferInto(ctx context.Context, rng *rand.Rand) {
 
 func (s *scenario) submit(ctx context.Context, rng *rand.Rand) {
 	for range 1 + rng.IntN(6) {
-		r, manner := newTrial(rng), rng.IntN(4)
+		r, manner := s.newTrial(rng), rng.IntN(4)
 		s.made.Add(1)
 		future, err := s.model.Submit(ctx, r.inputs...)
 		if err != nil {
@@ -244,7 +295,7 @@ func (s *scenario) stream(ctx context.Context, rng *rand.Rand) {
 	trials := make([]trial, rng.IntN(16))
 	in := taggedRequests(len(trials), func(n int) tensor.List {
 		if rng.IntN(8) > 0 {
-			trials[n] = newTrial(rng)
+			trials[n] = s.newTrial(rng)
 		}
 		return trials[n].inputs
 	})
@@ -271,7 +322,7 @@ func (s *scenario) stream(ctx context.Context, rng *rand.Rand) {
 }
 
 func (s *scenario) lease(ctx context.Context, rng *rand.Rand) {
-	r := newTrial(rng)
+	r := s.newTrial(rng)
 	if r.inputs[0].Len() == 0 {
 		return
 	}

@@ -118,13 +118,13 @@ func (rt *Runtime) Shutdown(ctx context.Context) error {
 	case ctx == nil:
 		return errNilContext
 	}
-	stoppedBefore := rt.wanted.Err() != nil
+	stillWanted := rt.wanted.Err() == nil
 	unwatch := context.AfterFunc(ctx, rt.giveUp)
 	rt.stopped.Do(rt.stop)
-	if unwatch() || stoppedBefore {
-		return nil
+	if !unwatch() && stillWanted {
+		return ctx.Err()
 	}
-	return ctx.Err()
+	return nil
 }
 
 // Close is [Runtime.Shutdown] without a deadline.

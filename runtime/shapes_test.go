@@ -59,7 +59,7 @@ func TestTaggedRowsReturnToTheirCallers(t *testing.T) {
 }
 
 func TestSteadyStateMakesNoBinding(t *testing.T) {
-	m, plain := load(t, tm.Tiny(), runtime.ModelConfig{Lanes: 1})
+	m, plain := load(t, tm.Tiny(), oneLane)
 	cycle := func() {
 		for _, rows := range []int{10, 2, 10, 1, 64} {
 			inferLikePlain(t, m, plain, tm.Random(uint64(m.Stats().Runs), "x", rows, 64))

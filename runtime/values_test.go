@@ -13,7 +13,8 @@ import (
 )
 
 // oneLane makes every request meet what the lane learned from the last.
-var oneLane = runtime.ModelConfig{Lanes: 1}
+// It chooses its threads, or a slow machine would earn the model a wide lane too.
+var oneLane = runtime.ModelConfig{Lanes: 1, Threads: 1}
 
 func patterned(typ tensor.Type, seed int, shape ...int) tensor.Tensor {
 	x := tensor.Zeros("x", typ, shape...)

@@ -92,6 +92,9 @@ func (e *Executor) solve(batch []*sched.Request) {
 	case len(live) == 1:
 		e.solve(live)
 	default:
+		for _, r := range live {
+			r.SkipRelay()
+		}
 		first, second := live[:len(live)/2], live[len(live)/2:]
 		e.letGo(second)
 		e.solve(first)

@@ -48,28 +48,43 @@ func (c *caller) Finish(outputs tensor.List, err error) {
 	}
 	c.at = time.Now()
 	c.outcome <- err
+	c.PassOn()
+}
+
+func newQueue(maxRows int) *sched.Queue {
+	shape := &layout.Layout{Batched: true, Inputs: make([]layout.Axes, 1), Outputs: make([]layout.Axes, 1)}
+	return sched.NewQueue(sched.Config{Layout: shape, Size: 64, Bytes: 1 << 20, MaxRows: maxRows, Counters: &sched.Counters{}})
+}
+
+func send(ctx context.Context, t *testing.T, q *sched.Queue, id int, relays bool) *caller {
+	c := &caller{outcome: make(chan error, 2)}
+	c.Ctx, c.Owner, c.Relays, c.Inputs = ctx, c, relays, tensor.List{tensor.New("x", []int32{int32(id)}, 1)}
+	c.Classify(q.Layout)
+	if err := q.Admit(&c.Request, false); err != nil {
+		t.Fatal(err)
+	}
+	q.Push(&c.Request)
+	return c
+}
+
+// serve returns the fault of one lane, or nil once q is closed and empty.
+func serve(t *testing.T, q *sched.Queue, cores sched.Cores, run func(context.Context, []int32) error) error {
+	e := executor.New(&echoLane{run: run}, executor.Config{Layout: q.Layout, Counters: q.Counters, Cores: cores, DirectBytes: 1 << 20})
+	return q.Serve(t.Context(), e, cores, sched.Limits{Rows: q.MaxRows, Positions: 1 << 20})
 }
 
 // runBatch runs one batch, whose request i has id i and contexts[i], on a device with these
 // cores. It returns each caller's error and time of return, and the lane's fault.
 func runBatch(t *testing.T, cores sched.Cores, contexts []context.Context, run func(context.Context, []int32) error) ([]error, []time.Duration, error) {
 	t.Helper()
-	shape := &layout.Layout{Batched: true, Inputs: make([]layout.Axes, 1), Outputs: make([]layout.Axes, 1)}
-	q := sched.NewQueue(sched.Config{Layout: shape, Size: 64, Bytes: 1 << 20, MaxRows: len(contexts), Counters: &sched.Counters{}})
+	q := newQueue(len(contexts))
 	start, callers := time.Now(), make([]*caller, len(contexts))
 	for i, ctx := range contexts {
-		c := &caller{outcome: make(chan error, 2)}
-		c.Ctx, c.Owner, c.Inputs, callers[i] = ctx, c, tensor.List{tensor.New("x", []int32{int32(i)}, 1)}, c
-		c.Classify(shape)
-		if err := q.Admit(&c.Request, false); err != nil {
-			t.Fatal(err)
-		}
-		q.Push(&c.Request)
-		defer context.AfterFunc(ctx, func() { q.Cancel(&c.Request) })()
+		callers[i] = send(ctx, t, q, i, false)
+		defer context.AfterFunc(ctx, func() { q.Cancel(&callers[i].Request) })()
 	}
 	q.Close()
-	e := executor.New(&echoLane{run: run}, executor.Config{Layout: shape, Counters: q.Counters, Cores: cores, DirectBytes: 1 << 20})
-	fault := q.Serve(t.Context(), e, cores, sched.Limits{Rows: len(contexts), Positions: 1 << 20})
+	fault := serve(t, q, cores, run)
 	synctest.Wait()
 	errs, times := make([]error, len(callers)), make([]time.Duration, len(callers))
 	for i, c := range callers {
@@ -152,6 +167,31 @@ func TestACallerLeavesWhileTheOtherHalfIsRetried(t *testing.T) {
 		})
 		if expect(t, errs, nil, nil, nil, context.Canceled); times[3] != time.Second {
 			t.Errorf("it left after %v", times[3])
+		}
+	})
+}
+
+// A relay begins only after the whole batch, and until then its callers cannot leave.
+func TestAnAnswerDoesNotWaitForTheOtherHalfOfARetry(t *testing.T) {
+	const slowYield = 10 * time.Millisecond
+	t.Cleanup(sched.ReplaceYield(func() { time.Sleep(slowYield) }))
+	synctest.Test(t, func(t *testing.T) {
+		q, cores := newQueue(8), sched.NewCores(1)
+		first := send(t.Context(), t, q, 0, true)
+		time.AfterFunc(slowYield/2, func() { // An arrival earns the second slow yield.
+			send(t.Context(), t, q, 1, false)
+			q.Close()
+		})
+		start := time.Now()
+		fault := serve(t, q, cores, func(_ context.Context, ids []int32) error {
+			if len(ids) > 1 {
+				return errBadRow
+			}
+			time.Sleep(time.Duration(ids[0]) * time.Hour)
+			return nil
+		})
+		if err := errors.Join(fault, <-first.outcome); err != nil || first.at.Sub(start) != 2*slowYield {
+			t.Errorf("the first half ended after %v, with error %v", first.at.Sub(start), err)
 		}
 	})
 }

@@ -1,12 +1,10 @@
 package sched
 
-import (
-	"runtime"
-	"testing"
-)
+import "time"
 
-// SetYield replaces the lanes' yield until the test ends.
-func SetYield(t *testing.T, yield func()) {
-	gosched = yield
-	t.Cleanup(func() { gosched = runtime.Gosched })
+// BeginLull limits a brisk queue's runs to so many rows, for so long.
+func (q *Queue) BeginLull(rows int, length time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.lull = lull{rows: rows, end: Now() + length}
 }

@@ -48,7 +48,7 @@ type Queue struct {
 	watched  uint64  // the last arrival that watchWaiting has seen
 	lull     lull
 	batches  uint64           // taken so far
-	sortedAt [maxTrays]uint64 // the batch at which each tray was last looked into
+	sortedAt [maxTrays]uint64 // the batch at which each tray was last taken from
 }
 
 type cacheLinePad [64]byte

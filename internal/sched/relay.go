@@ -19,8 +19,13 @@ const (
 	ownSlice = 18 * time.Millisecond
 )
 
-// gosched is a variable so that tests can make it slow.
 var gosched = runtime.Gosched
+
+// ReplaceYield lets a test choose how long a yield takes. No lane may be serving, now or on restore.
+func ReplaceYield(yield func()) (restore func()) {
+	gosched = yield
+	return func() { gosched = runtime.Gosched }
+}
 
 func (s *Seat) jostled() bool { return s.slowYields >= jostledAfter }
 
@@ -59,6 +64,9 @@ func (r *Request) Succeed(outputs tensor.List) {
 	}
 	r.relay.legs = append(r.relay.legs, leg{r, outputs})
 }
+
+// SkipRelay makes Succeed end a held request at once, for a runner that may go on for long after it.
+func (r *Request) SkipRelay() { r.relay = nil }
 
 // PassOn must be the first thing that the caller of a request with Relays does once it has finished.
 func (r *Request) PassOn() {

@@ -14,10 +14,10 @@ import (
 
 func TestSlowYieldsBecomeRareAndNoCallerIsLost(t *testing.T) {
 	var yields, delay atomic.Int64
-	sched.SetYield(t, func() {
+	t.Cleanup(sched.ReplaceYield(func() {
 		yields.Add(1)
 		time.Sleep(time.Duration(delay.Load()))
-	})
+	}))
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, sched.Config{MaxRows: 32})
 		r.runTime = briskRun

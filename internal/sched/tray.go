@@ -95,15 +95,17 @@ func (q *Queue) sortTray(i, rows int) {
 		t.tail = nil
 		q.filled.And(^(1 << i))
 	}
+	if moved > 0 || t.head == nil { // A tray whose oldest request never fits must count as neglected.
+		q.sortedAt[i] = q.batches
+	}
 	t.rows -= moved
 	credit := t.credit
 	t.credit = 0
 	t.mu.Unlock()
 	q.room.release(credit)
-	q.sortedAt[i] = q.batches
 }
 
-// sortTrays empties the trays that no lane has looked into for so many batches.
+// sortTrays empties the trays that no lane has taken from for so many batches.
 func (q *Queue) sortTrays(neglected uint64) {
 	for filled := q.filled.Load(); filled != 0; filled &= filled - 1 {
 		if i := bits.TrailingZeros64(filled); q.batches-q.sortedAt[i] >= neglected {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -123,4 +125,48 @@ func TestTrayPropertyEveryRequestEndsSoon(t *testing.T) {
 	if inTrays.Load() == 0 {
 		t.Error("no request went through a tray")
 	}
+}
+
+func TestARequestTooWideForTheRestOfABatchLeavesItsTray(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // The lane stays by the one tray.
+	synctest.Test(t, func(t *testing.T) {
+		r := brisk(t, sched.Config{}, 1)
+		wide := r.request(t.Context(), 1000, 20, 1)
+		if !r.offer(wide) {
+			t.Fatal("no tray took the request")
+		}
+		// These bypass the trays, and make each batch good enough with 6 rows to spare.
+		time.Sleep(briskRun / 2)
+		for range 20 {
+			for id := range 26 {
+				urgent := r.request(t.Context(), id, 1, 1)
+				urgent.Priority = sched.High
+				r.send(urgent)
+			}
+			time.Sleep(briskRun)
+		}
+		if !slices.Contains(r.order(), 1000) {
+			t.Error("it was overtaken by 20 batches")
+		}
+	})
+}
+
+func TestALullShortensBatchesAndEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := brisk(t, sched.Config{}, 1)
+		r.BeginLull(5, 3*briskRun+briskRun/2)
+		var tickets []*ticket
+		for id := range 3*5 + 2*32 {
+			tickets = append(tickets, r.request(t.Context(), id, 1, 1))
+			r.offer(tickets[id])
+		}
+		r.mustAwait(tickets...)
+		var sizes []int
+		for _, batch := range r.batches {
+			sizes = append(sizes, len(batch))
+		}
+		if want := []int{32, 5, 5, 5, 32, 32}; !slices.Equal(sizes, want) {
+			t.Errorf("the batches had %d requests, want %d", sizes, want)
+		}
+	})
 }
