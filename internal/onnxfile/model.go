@@ -197,6 +197,13 @@ func (m *Model) Tensors() iter.Seq[*Tensor] {
 	}
 }
 
+// Attributes yields the attributes of every node, at any depth and in functions too.
+func (m *Model) Attributes() iter.Seq[*Attribute] {
+	return func(yield func(*Attribute) bool) {
+		visitor{graph: func(*Graph) bool { return true }, attribute: yield}.model(m)
+	}
+}
+
 // visitor walks a model until one of its functions returns false.
 type visitor struct {
 	graph     func(*Graph) bool

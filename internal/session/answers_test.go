@@ -256,6 +256,14 @@ func TestSavedOptimizedModelStandsAlone(t *testing.T) {
 	must(t, orttest.Compare(plainAnswer(t, path, x), want, 1e-5, 1e-5))
 }
 
+func TestWeightsInAttributesAreCounted(t *testing.T) {
+	model := graph(nil, tm.Op("ai.onnx.ml.LinearClassifier", "x", "label y",
+		tm.Floats("coefficients", make([]float32, 100)...), tm.Strings("classlabels_strings", "no", "yes"), tm.Ints("ids", 1, 2)))
+	if got, want := open(t, Source{Path: model.Write(t)}, WeightOptions{}).WeightBytes(), int64(100*4+5+2*8); got != want {
+		t.Errorf("%d bytes of weights, want %d", got, want)
+	}
+}
+
 func TestConstantAndSignature(t *testing.T) {
 	model := graph(tensor.List{tensor.New("odd", []int8{1}, 1), square(1, "w")}, tm.Op("Add", "x k", "y"))
 	model.Inputs = []tensor.Spec{tm.AnyRank("x", tensor.Float32), tm.Spec("k", tensor.Float32)}

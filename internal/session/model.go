@@ -68,7 +68,7 @@ func (m *Model) Constant(t *onnxfile.Tensor) (tensor.Tensor, error) {
 	return file.Tensor(externalWeight(t))
 }
 
-// WeightBytes returns the size of the model's constant tensors, or of its file if
+// WeightBytes returns the size of the model's constant tensors and lists, or of its file if
 // only ORT reads that.
 func (m *Model) WeightBytes() int64 { return m.version.weightBytes }
 

@@ -99,10 +99,23 @@ func (v *version) read(ctx context.Context, src Source) (err error) {
 			v.weightBytes += int64(size)
 		}
 	}
+	v.weightBytes += listedWeightBytes(v.parsed)
 	if rewritesMuch(v.parsed, v.weightBytes) {
 		v.optimized = &optimizedModel{turn: make(chan struct{}, 1)}
 	}
 	return v.writeStub(ctx)
+}
+
+// listedWeightBytes returns the size of the lists in attributes, which is where trees and
+// other classical models keep their weights.
+func listedWeightBytes(m *onnxfile.Model) (size int64) {
+	for a := range m.Attributes() {
+		size += int64(4*len(a.Floats) + 8*len(a.Ints))
+		for _, s := range a.Strings {
+			size += int64(len(s))
+		}
+	}
+	return size
 }
 
 func externalWeight(t *onnxfile.Tensor) weightcache.Weight {
