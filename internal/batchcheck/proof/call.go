@@ -59,7 +59,7 @@ func (c *call) admit(r rule) {
 // plain refuses an input that is no tensor of known rank.
 func (c *call) plain(v *value) {
 	if v.kind != plain {
-		c.refuse(fmt.Sprintf("takes a value from %s whose shape the check cannot follow", describe(v.maker)), cureTrust)
+		c.refuse(fmt.Sprintf("takes a value from %s whose shape the check cannot follow", Describe(v.maker)), cureTrust)
 	}
 }
 

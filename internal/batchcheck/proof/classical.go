@@ -51,6 +51,9 @@ func classify(c *call) {
 	samples, scores := c.samples(), c.freshAxis()
 	labels := len(c.given("classlabels_strings").Strings) + len(c.given("classlabels_ints").Ints) + len(c.given("classlabels_int64s").Ints)
 	switch op := c.node.OpType; {
+	case op != "TreeEnsembleClassifier" && labels <= 2 && c.given("post_transform").String == "PROBIT" && samples.varies():
+		// ONNX Runtime makes room for two scores a row, and packs one for each at the start.
+		c.refuse("gives one row's score to another, with PROBIT and two classes", "export the model with another post_transform")
 	case op == "TreeEnsembleClassifier", op == "LinearClassifier" && (labels == 2 || labels == len(c.given("intercepts").Floats)):
 		scores = axisOf(number(labels))
 	case op == "SVMClassifier" && len(c.given("prob_a").Floats) > 0:

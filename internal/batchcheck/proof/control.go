@@ -58,7 +58,7 @@ func (c *call) inside(err error) error {
 	if _, done := err.(nestedRefusal); done { //nolint:errorlint // Only the outermost layer counts.
 		return err
 	}
-	return nestedRefusal{fmt.Errorf("within %s, %w", describe(c.node), err)}
+	return nestedRefusal{fmt.Errorf("within %s, %w", Describe(c.node), err)}
 }
 
 type nestedRefusal struct{ error }

@@ -180,7 +180,7 @@ func inputCells(typ tensor.Type, slots int, isMask bool) cells {
 // output locates the rows and the padding of an output.
 func (p *prover) output(spec tensor.Spec, v *value) (layout.Axes, error) {
 	refuse := func(why string) (layout.Axes, error) {
-		return layout.Axes{}, fmt.Errorf("output %q, from %s, %s; change that node, or leave the output out of Outputs", spec.Name, describe(v.maker), why)
+		return layout.Axes{}, fmt.Errorf("output %q, from %s, %s; change that node, or leave the output out of Outputs", spec.Name, Describe(v.maker), why)
 	}
 	place := layout.Axes{Batch: layout.Shared}
 	switch {

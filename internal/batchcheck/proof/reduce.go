@@ -90,6 +90,9 @@ func (c *call) sum(terms cells, axes []axis) cells {
 		}
 		if !a.padded() {
 			terms = terms.each(func(s span.Span) span.Span { return span.Sum(s, s) })
+			if n, fixed := a.size.constant(); !fixed || n == 0 {
+				terms = terms.with(cells{}, span.Union) // The axis may be empty.
+			}
 			continue
 		}
 		terms = terms.collapse(a.slot, func(l line, isReal bool) span.Span {

@@ -19,7 +19,7 @@ const (
 type refusal struct{ error }
 
 func (c *call) refusal(why, cure string) error {
-	return fmt.Errorf("%s %s; %s", describe(c.node), why, cure)
+	return fmt.Errorf("%s %s; %s", Describe(c.node), why, cure)
 }
 
 func (c *call) refuse(why, cure string) { panic(refusal{c.refusal(why, cure)}) }
@@ -66,7 +66,8 @@ func catch(c *call, f func()) (err error) {
 	return nil
 }
 
-func describe(n *onnxfile.Node) string {
+// Describe names a node for a message. Nil stands for the inputs.
+func Describe(n *onnxfile.Node) string {
 	if n == nil {
 		return "the model's inputs"
 	}

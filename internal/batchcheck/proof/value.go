@@ -124,7 +124,7 @@ func (v *value) leak() string {
 	case slices.ContainsFunc(v.terms, func(s size) bool { return s.has(rows) }):
 		what = "the number of rows"
 	}
-	return what + ", as taken by " + describe(v.source)
+	return what + ", as taken by " + Describe(v.source)
 }
 
 // moved returns a value with some or all of v's elements, on other axes.

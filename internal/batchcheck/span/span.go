@@ -129,7 +129,7 @@ func (s Span) As(typ tensor.Type) Span {
 	case tensor.Bool:
 		return Not(Equal(s, Span{}))
 	case tensor.Int64, tensor.Int32:
-		if !s.Finite() || s.magnitude() > math.MaxInt32 {
+		if !s.Finite() || s.magnitude() > math.MaxInt32 || s.wild && typ == tensor.Int32 {
 			return Input
 		}
 		s.lo, s.hi = math.Trunc(s.lo), math.Trunc(s.hi)
