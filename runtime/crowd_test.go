@@ -64,9 +64,12 @@ func TestCrowdBesideGoroutinesThatNeverBlock(t *testing.T) {
 	callCrowd(t, 50)
 }
 
-// Ranker's batches are long enough for Go's monitor to take their processors, which starts lulls.
+// Runs that end on another processor start lulls, given a machine on which they take under a millisecond.
 func TestCrowdThroughLulls(t *testing.T) {
-	m, plain := load(t, tm.Ranker(), runtime.ModelConfig{})
+	m, plain := load(t, tm.Ranker(), beforeEachRun(runtime.ModelConfig{}, func() error {
+		goruntime.Gosched()
+		return nil
+	}))
 	var callers errgroup.Group
 	for caller := range uint64(200) {
 		x := tm.Random(caller, "x", 1, 256)

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	goruntime "runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -105,6 +106,9 @@ func (s *scenario) load(rng *rand.Rand) {
 		if s.widening.Load() {
 			time.Sleep(5 * time.Millisecond)
 			return nil
+		}
+		if s.crowded() {
+			goruntime.Gosched() // Runs that change processors start lulls.
 		}
 		switch run := runs.Add(1); {
 		case run%faultEvery == 0:

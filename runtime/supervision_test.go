@@ -13,6 +13,7 @@ import (
 	"github.com/ortlane/ortlane/internal/executor"
 	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -134,10 +135,11 @@ type gatedModel struct {
 
 func loadGated(t *testing.T, model testmodel.Model, cfg runtime.ModelConfig) *gatedModel {
 	t.Helper()
-	g := &gatedModel{t: t, rt: open(t), path: model.Write(t), pass: make(chan struct{})}
+	// The second core is for the lane of a reloaded version.
+	g := &gatedModel{t: t, rt: open(t, device.Config{Cores: 2}), path: model.Write(t), pass: make(chan struct{})}
 	g.lift = sync.OnceFunc(func() { close(g.pass) })
 	t.Cleanup(g.lift)
-	cfg.Lanes, cfg.Batching = 1, runtime.BatchOn
+	cfg.Lanes, cfg.Threads, cfg.Batching = 1, 1, runtime.BatchOn
 	g.Model = loadOn(t, g.rt, g.path, beforeEachRun(cfg, func() error {
 		g.arrived.Add(1)
 		<-g.pass
