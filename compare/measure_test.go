@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"iter"
 	"log/slog"
@@ -16,24 +15,13 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
-	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/internal/workload"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		if live := cgo.LiveHandles(); live != 0 && code == 0 {
-			fmt.Fprintf(os.Stderr, "%d native handles were never released\n", live)
-			code = 1
-		}
-		os.Exit(code)
-	}))
-}
+func TestMain(m *testing.M) { orttest.Main(m) }
 
 var quiet = slog.New(slog.DiscardHandler)
 

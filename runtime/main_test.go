@@ -3,12 +3,8 @@ package runtime_test
 import (
 	"fmt"
 	"log/slog"
-	"os"
 	"testing"
 
-	"go.uber.org/goleak"
-
-	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime"
@@ -16,15 +12,7 @@ import (
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		if live := cgo.LiveHandles(); live != 0 && code == 0 {
-			fmt.Fprintf(os.Stderr, "%d native handles were never released\n", live)
-			code = 1
-		}
-		os.Exit(code)
-	}))
-}
+func TestMain(m *testing.M) { orttest.Main(m) }
 
 // open returns a quiet runtime that is closed when the test ends.
 func open(t testing.TB, devices ...device.Config) *runtime.Runtime {

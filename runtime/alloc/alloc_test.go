@@ -5,14 +5,12 @@ import (
 	"flag"
 	"fmt"
 	"maps"
-	"os"
 	"runtime"
 	"strings"
 	"sync"
 	"testing"
 	"weak"
 
-	"go.uber.org/goleak"
 	"pgregory.net/rapid"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
@@ -24,13 +22,7 @@ import (
 
 func TestMain(m *testing.M) {
 	must(orttest.Load())
-	goleak.VerifyTestMain(m, goleak.Cleanup(func(code int) {
-		if live := cgo.LiveHandles(); live != 0 {
-			fmt.Println(live, "native handles leaked")
-			code = 1
-		}
-		os.Exit(code)
-	}))
+	orttest.Main(m)
 }
 
 func must[T any](value T, err error) T {
