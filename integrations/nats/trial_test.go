@@ -99,10 +99,16 @@ func (s *site) awaitResults(least int) (results int) {
 	return results
 }
 
-// checkOneResultEach reads the whole stream of results, once the queue is empty.
+// checkOneResultEach reads the whole stream of results, once every job is acknowledged.
 func (s *site) checkOneResultEach(jobs int) {
 	t := s.tb
-	s.awaitEmptyQueue()
+	// The queue need not be empty: a server that is killed may have saved an acknowledgement, but not the job's removal.
+	eventually(t, "every job to be acknowledged", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		c, err := s.js.Consumer(ctx, jobStream, wire.Group)
+		return err == nil && c.CachedInfo().NumPending == 0 && c.CachedInfo().NumAckPending == 0
+	})
 	t.Logf("%d jobs, %d deliveries", jobs, s.consumer().Delivered.Consumer)
 
 	results := make([]int, jobs)
