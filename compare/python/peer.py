@@ -275,7 +275,8 @@ def settle():
 def main():
     if ort.__version__ != MODEL["Version"]:
         sys.exit(f"Python has ONNX Runtime {ort.__version__} and Go has {MODEL['Version']}")
-    source, sink = sys.stdin.buffer, sys.stdout.buffer
+    # Under PYTHONUNBUFFERED a write to sys.stdout.buffer may be partial.
+    source, sink = sys.stdin.buffer, open(sys.stdout.fileno(), "wb", closefd=False)
     sys.stdout = sys.stderr
     gc.disable()  # as a tuned server would, between its own collections
     while line := source.readline():
