@@ -42,7 +42,7 @@ func TestLulls(t *testing.T) {
 		want      []time.Duration // in milliseconds
 	}{
 		"one, if it helps":               {light, func(run int) bool { return run < 5 }, []time.Duration{0}},
-		"ever rarer, if they do not":     {light, always, []time.Duration{0, 12, 29, 56, 103, 190, 357, 684}},
+		"ever rarer, if they do not":     {light, always, []time.Duration{0, 107, 314, 721}},
 		"none for a rare preemption":     {light, func(run int) bool { return run%20 == 0 }, nil},
 		"none if runs are short already": {pace{run: 10 * time.Microsecond, positions: 64}, always, nil},
 		"none if no run can be short":    {pace{run: 900 * time.Microsecond, positions: 16}, always, nil},
