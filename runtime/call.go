@@ -44,7 +44,6 @@ const (
 	alwaysWait                     // even under RejectWhenFull
 	onlyIfRoom                     // else the bare ErrQueueFull, uncounted: the caller tries again
 	fillOutputs                    // the caller gives the outputs
-
 )
 
 var errNilContext = invalid("the context is nil; pass context.Background()")

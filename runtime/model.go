@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/internal/supervisor"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -60,7 +61,7 @@ func (m *Model) Inputs() []tensor.Spec {
 	if !m.loaded() {
 		return nil
 	}
-	return cloneSpecs(m.current.Load().inputs.specs)
+	return layout.CloneSpecs(m.current.Load().inputs.specs)
 }
 
 // Outputs describes the outputs that a request returns, in their order.
@@ -68,7 +69,7 @@ func (m *Model) Outputs() []tensor.Spec {
 	if !m.loaded() {
 		return nil
 	}
-	return cloneSpecs(m.current.Load().outputs.specs)
+	return layout.CloneSpecs(m.current.Load().outputs.specs)
 }
 
 // Metadata is what a model's file says about itself.

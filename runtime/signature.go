@@ -245,11 +245,3 @@ func (p *ports) explainMismatch(err error, arranged tensor.List) error {
 	}
 	return err
 }
-
-func cloneSpecs(specs []tensor.Spec) []tensor.Spec {
-	clones := make([]tensor.Spec, len(specs))
-	for i, spec := range specs {
-		clones[i] = spec.Clone()
-	}
-	return clones
-}

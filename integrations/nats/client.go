@@ -75,10 +75,10 @@ func Connect(ctx context.Context, conn *nats.Conn, name string, cfg ClientConfig
 func (c *Client) Name() string { return c.link.name }
 
 // Inputs describes the model's inputs, as they were at Connect.
-func (c *Client) Inputs() []tensor.Spec { return cloneSpecs(c.signature.Inputs) }
+func (c *Client) Inputs() []tensor.Spec { return layout.CloneSpecs(c.signature.Inputs) }
 
 // Outputs describes the outputs that a call returns, as they were at Connect.
-func (c *Client) Outputs() []tensor.Spec { return cloneSpecs(c.signature.Outputs) }
+func (c *Client) Outputs() []tensor.Spec { return layout.CloneSpecs(c.signature.Outputs) }
 
 // StreamWindow returns the default window of a [runtime.Stream] on the client: 1,024 jobs, which
 // fill four workers, or 256 requests, since a worker refuses those that it has no room for.
@@ -87,14 +87,6 @@ func (c *Client) StreamWindow() int {
 		return defaultMaxJobs
 	}
 	return 4 * defaultMaxJobs
-}
-
-func cloneSpecs(specs []tensor.Spec) []tensor.Spec {
-	clones := make([]tensor.Spec, len(specs))
-	for i := range specs {
-		clones[i] = specs[i].Clone()
-	}
-	return clones
 }
 
 // Close ends the calls under way with [runtime.ErrClosed]. Jobs that have been stored still

@@ -25,3 +25,12 @@ func SelectOutputs(all []tensor.Spec, names []string) ([]tensor.Spec, error) {
 	}
 	return selected, nil
 }
+
+// CloneSpecs returns a deep copy of specs.
+func CloneSpecs(specs []tensor.Spec) []tensor.Spec {
+	clones := make([]tensor.Spec, len(specs))
+	for i := range specs {
+		clones[i] = specs[i].Clone()
+	}
+	return clones
+}

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"math"
 	"math/bits"
 	"runtime"
 	"sync"
@@ -109,12 +110,10 @@ func (q *Queue) sortTray(i, rows int) {
 func (q *Queue) sortTrays(neglected uint64) {
 	for filled := q.filled.Load(); filled != 0; filled &= filled - 1 {
 		if i := bits.TrailingZeros64(filled); q.batches-q.sortedAt[i] >= neglected {
-			q.sortTray(i, allRows)
+			q.sortTray(i, math.MaxInt)
 		}
 	}
 }
-
-const allRows = int(^uint(0) >> 1)
 
 // gatherNearby finds a good batch without the trays of other processors, or returns false.
 func (s *Seat) gatherNearby() bool {

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -165,18 +166,10 @@ func settleRank(spec, declared *tensor.Spec) {
 }
 
 // Inputs describes the inputs, without the overridable initializers.
-func (s *Session) Inputs() []tensor.Spec { return cloneSpecs(s.inputs) }
+func (s *Session) Inputs() []tensor.Spec { return layout.CloneSpecs(s.inputs) }
 
 // Outputs describes the outputs.
-func (s *Session) Outputs() []tensor.Spec { return cloneSpecs(s.outputs) }
-
-func cloneSpecs(specs []tensor.Spec) []tensor.Spec {
-	clones := make([]tensor.Spec, len(specs))
-	for i := range specs {
-		clones[i] = specs[i].Clone()
-	}
-	return clones
-}
+func (s *Session) Outputs() []tensor.Spec { return layout.CloneSpecs(s.outputs) }
 
 // Close releases the session and its hold on the weights. No run may be in
 // progress, since this may unmap what it reads. Closing again does nothing.
