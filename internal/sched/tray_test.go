@@ -157,8 +157,8 @@ func TestALullShortensBatchesAndEnds(t *testing.T) {
 		r.BeginLull(5, 3*briskRun+briskRun/2)
 		var tickets []*ticket
 		for id := range 3*5 + 2*32 {
-			tickets = append(tickets, r.request(t.Context(), id, 1, 1))
-			r.offer(tickets[id])
+			// Through a tray, the sizes would depend on which processor the lane is on.
+			tickets = append(tickets, r.sendOne(t.Context(), id))
 		}
 		r.mustAwait(tickets...)
 		var sizes []int
