@@ -1,12 +1,17 @@
 package runtime
 
 // WeightsConfig says how a model's weights are held. By default they are mapped once,
-// packed once for ORT's fastest kernels, and shared by all loads in the process.
+// packed once for ORT's fastest kernels, and shared by all loads in the process. Nothing
+// that is done to a model's files after the load changes its answers.
 type WeightsConfig struct {
-	// Unpacked computes straight from the mapping. Processes then share the weights
-	// through the page cache, and matrix products are slower.
+	// Unpacked computes straight from the mapping, which takes almost no private memory.
+	// Matrix products are slower.
 	Unpacked bool
-	// SnapshotExternal maps external weight files from a private copy, so that they
-	// may be overwritten in place. Otherwise they must be replaced by rename.
+	// MapExternal maps external weight files in place, so that processes share them through
+	// the page cache. Such a file must be replaced by rename: overwriting it gives wrong
+	// answers, or ends the process.
+	MapExternal bool
+	// SnapshotExternal takes a snapshot of external weight files even on a read-only file
+	// system, for one that may be made writable while the model is loaded.
 	SnapshotExternal bool
 }

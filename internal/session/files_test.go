@@ -155,8 +155,8 @@ func TestChangingExternalData(t *testing.T) {
 		answers(t, start(t, m), want, x)
 		answers(t, start(t, open(t, src, WeightOptions{})), wantNext, x)
 	})
-	t.Run("in place", func(t *testing.T) {
-		m, src, data := prepare(t, WeightOptions{})
+	t.Run("under a mapping in place", func(t *testing.T) {
+		m, src, data := prepare(t, WeightOptions{MapExternal: true})
 		writeFile(t, data, nextData)
 		_, err := m.NewSession(t.Context(), orttest.Env(t), Options{})
 		if wantError(t, err, "w.bin"); !errors.Is(err, weightcache.ErrChanged) {
@@ -164,11 +164,18 @@ func TestChangingExternalData(t *testing.T) {
 		}
 		answers(t, start(t, open(t, src, WeightOptions{})), wantNext, x)
 	})
-	t.Run("in place with a snapshot", func(t *testing.T) {
-		m, _, data := prepare(t, WeightOptions{SnapshotExternal: true})
-		writeFile(t, data, nil)
-		answers(t, start(t, m), want, x)
-	})
+	for _, w := range []WeightOptions{{}, {Unpacked: true}, {Unpacked: true, SnapshotExternal: true}} {
+		t.Run(fmt.Sprint("by overwriting, with ", w), func(t *testing.T) {
+			m, src, data := prepare(t, w)
+			before := start(t, m)
+			writeFile(t, data, nextData)
+			answers(t, before, want, x)
+			answers(t, start(t, open(t, src, w)), wantNext, x)
+			writeFile(t, data, nil)
+			answers(t, before, want, x)
+			answers(t, start(t, m), want, x)
+		})
+	}
 }
 
 func TestManyModelsShareOneMapping(t *testing.T) {
@@ -200,7 +207,7 @@ func TestOffsetAbove4GiB(t *testing.T) {
 	_, err = file.WriteAt(w.Bytes(), offset)
 	must(t, errors.Join(err, file.Close()))
 	want := plainAnswer(t, graph(tensor.List{w}, model.Nodes...).Write(t), x)
-	answers(t, start(t, open(t, Source{Path: path}, WeightOptions{})), want, x)
+	answers(t, start(t, open(t, Source{Path: path}, WeightOptions{MapExternal: true})), want, x)
 }
 
 // writeHugeModel writes a sparse model file whose 3 GiB table, of zeros but for its

@@ -19,8 +19,9 @@ type WeightOptions struct {
 	// Unpacked runs on the mapped weights as they are, instead of on a copy that is
 	// rearranged for speed, so that processes share them through the page cache.
 	Unpacked bool
-	// SnapshotExternal maps private copies of the files of external data, as is
-	// always done for the model's own file.
+	// MapExternal maps the files of external data in place. Otherwise only those on a read-only
+	// file system are, and with SnapshotExternal none.
+	MapExternal      bool
 	SnapshotExternal bool
 }
 
@@ -37,6 +38,9 @@ var errClosed = errors.New("the model is closed")
 // Open maps and reads a model. Models that are opened from the same files with the
 // same options share everything, their packed weights included.
 func Open(ctx context.Context, src Source, w WeightOptions) (*Model, error) {
+	if w.MapExternal && w.SnapshotExternal {
+		return nil, errors.New("both Weights.MapExternal and Weights.SnapshotExternal are set; choose one, or neither")
+	}
 	v, err := openVersion(ctx, src, w)
 	if err != nil {
 		return nil, err

@@ -127,7 +127,7 @@ func (v *version) saveOptimized(ctx context.Context, env *cgo.Env, settings cgo.
 	if err := errors.Join(v.verify(), alignWeights(ctx, settings.OptimizedModelPath, aligned)); err != nil {
 		return err
 	}
-	v.optimized.version, err = openVersion(ctx, Source{Path: aligned}, WeightOptions{Unpacked: v.options.Unpacked, SnapshotExternal: true})
+	v.optimized.version, err = openVersion(ctx, Source{Path: aligned}, WeightOptions{Unpacked: v.options.Unpacked})
 	return err
 }
 

@@ -42,7 +42,7 @@ func (s Source) openModel(ctx context.Context) (*weightcache.File, error) {
 }
 
 // openExternal maps the file of external data at a location that the model gives.
-func (s Source) openExternal(ctx context.Context, location string, snapshot bool) (*weightcache.File, error) {
+func (s Source) openExternal(ctx context.Context, location string, w WeightOptions) (*weightcache.File, error) {
 	if err := checkLocation(location); err != nil {
 		return nil, err
 	}
@@ -67,10 +67,13 @@ func (s Source) openExternal(ctx context.Context, location string, snapshot bool
 	if err != nil {
 		return nil, err
 	}
-	if snapshot {
+	switch {
+	case w.MapExternal:
+		return weightcache.Map(ctx, name)
+	case w.SnapshotExternal:
 		return weightcache.Snapshot(ctx, name)
 	}
-	return weightcache.Map(ctx, name)
+	return weightcache.Open(ctx, name)
 }
 
 func copyFromFS(ctx context.Context, fsys fs.FS, name string) (*weightcache.File, error) {

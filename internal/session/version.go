@@ -125,7 +125,7 @@ func externalWeight(t *onnxfile.Tensor) weightcache.Weight {
 func (v *version) mapExternal(ctx context.Context, src Source, t *onnxfile.Tensor) (err error) {
 	file := v.external[t.Location]
 	if file == nil {
-		if file, err = src.openExternal(ctx, t.Location, v.options.SnapshotExternal); err != nil {
+		if file, err = src.openExternal(ctx, t.Location, v.options); err != nil {
 			return fmt.Errorf("tensor %q: %w", t.Name, err)
 		}
 		v.external[t.Location], v.files = file, append(v.files, file)

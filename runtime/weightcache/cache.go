@@ -4,7 +4,8 @@
 //
 // [Map] maps a file in place, so processes share its pages, but it must then be
 // replaced only by rename. [Snapshot] and [Copy] map a private copy, which
-// nothing can change. Each returns a [File], and the last Close unmaps.
+// nothing can change, and [Open] copies only a file that could be written to. Each
+// returns a [File], and the last Close unmaps.
 package weightcache
 
 import (

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -274,5 +275,14 @@ func TestEmptyMissingAndCancelled(t *testing.T) {
 				t.Errorf("cancelled: %v", err)
 			}
 		})
+	}
+}
+
+func TestASnapshotKeepsZerosInEveryPlace(t *testing.T) {
+	zeros := make([]byte, 2*chunkSize)
+	for _, data := range [][]byte{zeros, slices.Concat(zeros, noise(1), zeros), slices.Concat(zeros[1:], []byte{1}, zeros, zeros[:5])} {
+		f := open(t, Open, write(t, data))
+		holds(t, f, data)
+		must(t, f.Close())
 	}
 }

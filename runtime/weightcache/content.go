@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/ortlane/ortlane/internal/sysmem"
 )
 
 const (
@@ -43,6 +45,14 @@ func (c content) load(ctx context.Context) (*mapping, error) {
 			}
 		}
 	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	// The system would grant the memory, and end the process as it is filled.
+	if c.size > int64(sysmem.Limit()/2) {
+		return nil, fmt.Errorf("there is no room on disk for a copy of its %d bytes, which are over half of the memory; "+
+			"point TMPDIR at a disk with room, or map the file in place", c.size)
+	}
 	m, err := mapMemory(c.size)
 	if err != nil {
 		return nil, fmt.Errorf("no room on disk or in memory for a copy of %d bytes: %w", c.size, err)
@@ -65,10 +75,21 @@ func (c content) copyToDisk(ctx context.Context, folder string) (*mapping, error
 		return nil, err
 	}
 	defer file.Close() // The mapping keeps the content.
-	if err := c.writeTo(ctx, file); err != nil {
+	if err := errors.Join(c.writeTo(ctx, sparseWriter{file}), file.Truncate(c.size)); err != nil {
 		return nil, err
 	}
 	return mapFile(file, c.size)
+}
+
+// sparseWriter leaves holes for zeros, so that the copy of a sparse file takes no more room than it does.
+type sparseWriter struct{ file *os.File }
+
+func (w sparseWriter) Write(p []byte) (int, error) {
+	if len(p) == 0 || p[0] != 0 || !bytes.Equal(p[1:], p[:len(p)-1]) {
+		return w.file.Write(p)
+	}
+	_, err := w.file.Seek(int64(len(p)), io.SeekCurrent)
+	return len(p), err
 }
 
 func (c content) matches(ctx context.Context, m *mapping) (bool, error) {

@@ -7,6 +7,7 @@ import (
 	"hash/maphash"
 	"io"
 	"os"
+	"path/filepath"
 	"time"
 )
 
@@ -21,17 +22,29 @@ var ErrChanged = errors.New("the file was changed in place; write a new file and
 // Writing to the file changes the mapped bytes, and reading them after it was
 // truncated crashes the process. Replace it by rename, or use [Snapshot].
 func Map(ctx context.Context, path string) (*File, error) {
-	return openPath(ctx, path, inPlace)
+	return openPath(ctx, path, func(status) origin { return inPlace })
+}
+
+// Open is [Map] for a file on a read-only file system, and otherwise [Snapshot]. A read-only
+// mount of a file system that can be written elsewhere, such as a container's volume, does not count.
+func Open(ctx context.Context, path string) (*File, error) {
+	return openPath(ctx, path, func(s status) origin {
+		if readOnly(s.device) {
+			return inPlace
+		}
+		return fileCopy
+	})
 }
 
 // Snapshot maps a private copy of the file at path, so that nothing done to the
 // file afterwards has any effect. Snapshots of one version of a file share a copy.
 //
-// The copy is an unlinked file in the first of [os.TempDir], /var/tmp and
+// The copy is a reflink where Linux can make one, which takes neither time nor room.
+// Otherwise it is an unlinked file in the first of [os.TempDir], /var/tmp and
 // [os.UserCacheDir] that is on a disk and has room. Failing that, or if it is
 // under 256 KiB, it is held in memory.
 func Snapshot(ctx context.Context, path string) (*File, error) {
-	return openPath(ctx, path, fileCopy)
+	return openPath(ctx, path, func(status) origin { return fileCopy })
 }
 
 // Copy is like [Snapshot] for the first size bytes of r, which it has finished
@@ -79,7 +92,7 @@ func (s status) settled() bool {
 	return time.Since(time.Unix(0, s.changed)) > tick
 }
 
-func openPath(ctx context.Context, path string, from origin) (*File, error) {
+func openPath(ctx context.Context, path string, choose func(status) origin) (*File, error) {
 	// Look first, because opening a pipe would block.
 	info, err := os.Stat(path)
 	if err != nil {
@@ -95,12 +108,13 @@ func openPath(ctx context.Context, path string, from origin) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	src := &diskFile{file: file, origin: from}
+	src := &diskFile{file: file}
 	defer src.close()
 	if src.status, err = statusOf(file); err != nil {
 		return nil, fmt.Errorf("mapping %s: %w", path, err)
 	}
-	f, err := acquire(ctx, path, key{origin: from, identity: src.identity}, src)
+	src.origin = choose(src.status)
+	f, err := acquire(ctx, path, key{origin: src.origin, identity: src.identity}, src)
 	if err != nil {
 		return nil, fmt.Errorf("mapping %s: %w", path, err)
 	}
@@ -129,7 +143,7 @@ func (d *diskFile) load(ctx context.Context) (*mapping, error) {
 		return m, err
 	}
 	settled := d.settled()
-	m, err := content{d.file, d.size}.load(ctx)
+	m, err := d.snapshot(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -140,6 +154,19 @@ func (d *diskFile) load(ctx context.Context) (*mapping, error) {
 		m.copyOf = d.status
 	}
 	return m, nil
+}
+
+func (d *diskFile) snapshot(ctx context.Context) (*mapping, error) {
+	if d.size >= smallCopy {
+		// A reflink must lie on the file's own file system.
+		for _, folder := range append(copyFolders(), filepath.Dir(d.file.Name())) {
+			if clone, err := reflink(d.file, folder); err == nil {
+				defer clone.Close() // The mapping keeps the content.
+				return mapFile(clone, d.size)
+			}
+		}
+	}
+	return content{d.file, d.size}.load(ctx)
 }
 
 // matches compares the bytes where the status leaves any doubt, since a snapshot
