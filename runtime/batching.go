@@ -9,6 +9,7 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/batchcheck"
+	"github.com/ortlane/ortlane/internal/executor"
 	"github.com/ortlane/ortlane/internal/session"
 	"github.com/ortlane/ortlane/internal/supervisor"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -116,7 +117,7 @@ func (v *version) runOnce(ctx context.Context, p *supervisor.Placement, inputs t
 		return nil, err
 	}
 	defer p.CheckIn(l, false)
-	outputs, err := l.RunOn(ctx, arranged, nil)
+	outputs, err := executor.RunAlone(ctx, l, p.Fallback(), arranged)
 	p.NoteFault(err)
 	return outputs, err
 }

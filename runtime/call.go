@@ -124,9 +124,6 @@ func (c *call) enter(inputs []tensor.Tensor, how route) error {
 	if err := c.check(inputs, how); err != nil {
 		return err
 	}
-	if c.Rows == 0 {
-		return c.answerEmpty()
-	}
 	if how&mayRunInline != 0 && v.queue.RunInline(&c.Request) {
 		return nil
 	}
@@ -197,10 +194,10 @@ func (c *call) checkInputs(inputs []tensor.Tensor) (err error) {
 	} else {
 		c.Classify(&v.layout)
 	}
-	if err = v.queue.CheckSize(&c.Request); err != nil || c.Rows == 0 {
-		return err
+	if c.NoRows = c.Rows == 0; c.NoRows {
+		c.Classify(&unbatched) // ORT shapes the outputs of empty inputs by rules of its own.
 	}
-	if err = v.empties.check(c.Inputs); err != nil {
+	if err = v.queue.CheckSize(&c.Request); err != nil {
 		return err
 	}
 	for i := range c.Inputs {
@@ -215,19 +212,6 @@ func (c *call) checkInputs(inputs []tensor.Tensor) (err error) {
 }
 
 var unbatched layout.Layout
-
-// answerEmpty answers zero rows without a run: ORT aborts on some models' empty batches.
-func (c *call) answerEmpty() error {
-	if c.version.queue.Closed() {
-		return ErrClosed
-	}
-	outputs, err := c.version.emptyOutputs(c.Inputs, c.Length), error(nil)
-	if len(c.Into) > 0 {
-		err = sched.CopyInto(c.Into, outputs)
-	}
-	c.version.queue.Answer(&c.Request, outputs, err)
-	return nil
-}
 
 // copyInputs replaces the caller's slices by the call's own.
 func (c *call) copyInputs() {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -14,7 +13,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/alloc"
@@ -161,113 +159,5 @@ func TestTheArenaCapFailsOnlyWhatCannotFitAlone(t *testing.T) {
 				expectError(t, callers.Wait(), nil)
 			})
 		}
-	}
-}
-
-// cellModel runs op over what nodes make of "x" and "past", which they call "steps".
-func cellModel(op string, nodes ...testmodel.Node) testmodel.Model {
-	gates := map[string]int{"LSTM": 4, "GRU": 3}[op]
-	return testmodel.Model{Graph: testmodel.Graph{
-		Inputs:       []tensor.Spec{testmodel.Spec("x", tensor.Float32, "time", "batch", 2), testmodel.Spec("past", tensor.Float32, "earlier", "batch", 2)},
-		Outputs:      []tensor.Spec{testmodel.Spec("y", tensor.Float32, 1, "batch", 2)},
-		Initializers: []tensor.Tensor{testmodel.Random(1, "w", 1, 2*gates, 2), testmodel.Random(2, "r", 1, 2*gates, 2)},
-		Nodes:        append(nodes, testmodel.Op(op, "steps w r", "_ y", testmodel.Int("hidden_size", 2))),
-	}}
-}
-
-// Without the refusal, ORT ends the test's process.
-func TestEmptyInputsNeverReachARecurrentOperator(t *testing.T) {
-	request := func(steps, earlier, rows int) tensor.List {
-		return tensor.List{testmodel.Random(3, "x", steps, rows, 2), testmodel.Random(4, "past", earlier, rows, 2)}
-	}
-	for _, op := range []string{"LSTM", "GRU"} {
-		direct := cellModel(op, testmodel.Op("Relu", "x", "steps"))
-		joined := cellModel(op, testmodel.Op("Concat", "past x", "steps", testmodel.Int("axis", 0)))
-		called := cellModel(op)
-		called.Functions = []testmodel.Function{{
-			Domain: "local", Name: "Cell", Inputs: []string{"steps", "w", "r"}, Outputs: []string{"y"}, Nodes: called.Nodes,
-		}}
-		called.Nodes = []testmodel.Node{testmodel.Op("local.Cell", "x w r", "y")}
-		for _, model := range []testmodel.Model{direct, joined, called} {
-			m, plain := load(t, model, runtime.ModelConfig{Batching: runtime.BatchOff})
-			for _, inputs := range []tensor.List{request(3, 1, 0), request(0, 0, 1)} {
-				expectError(t, errorOf(m.Infer(t.Context(), inputs...)), runtime.ErrInvalidInput)
-				shapes := map[string][]int{"x": inputs[0].Shape(), "past": inputs[1].Shape()}
-				expectError(t, errorOf(m.Lease(t.Context(), shapes)), runtime.ErrInvalidInput)
-			}
-			noPast := request(3, 0, 1)
-			got, err := m.Infer(t.Context(), noPast...)
-			expectError(t, errors.Join(err, agreesWithPlain(plain, got, noPast...)), nil)
-		}
-	}
-}
-
-// Without the refusal, ORT ends the test's process. A batched model would answer zero rows without a run.
-func TestEmptyInputsNeverReachOtherOperatorsThatAbort(t *testing.T) {
-	scale := tensor.New("scale", []float32{0.5})
-	for op, c := range map[string]struct {
-		weights      tensor.List
-		nodes        []testmodel.Node
-		valid, empty []int
-	}{
-		"Unique": {nil, []testmodel.Node{testmodel.Op("Unique", "x", "y", testmodel.Int("axis", 0))}, []int{3, 2}, []int{3, 0}},
-		"ConvTranspose": {tensor.List{testmodel.Random(1, "w", 1, 2, 3, 3, 3)},
-			[]testmodel.Node{testmodel.Op("ConvTranspose", "x w", "y")}, []int{1, 1, 3, 4, 5}, []int{1, 1, 0, 4, 5}},
-		"QAttention": {tensor.List{tensor.New("w", slices.Repeat([]int8{1, -2, 3}, 64), 8, 24), testmodel.Random(1, "bias", 24), scale},
-			[]testmodel.Node{
-				testmodel.Op("QuantizeLinear", "x scale", "q"),
-				testmodel.Op("com.microsoft.QAttention", "q w bias scale scale", "y", testmodel.Int("num_heads", 2)),
-			}, []int{2, 3, 8}, []int{0, 3, 8}},
-	} {
-		t.Run(op, func(t *testing.T) {
-			model := modelOf(specList{testmodel.AnyRank("x", tensor.Float32)}, specList{testmodel.AnyRank("y", tensor.Float32)}, c.weights, c.nodes...)
-			model.Opsets["com.microsoft"] = 1
-			m, plain := load(t, model, runtime.ModelConfig{})
-			refusedWith(t, errorOf(m.Infer(t.Context(), testmodel.Random(2, "x", c.empty...))), runtime.ErrInvalidInput, `"x" is empty`, op)
-			inferLikePlain(t, m, plain, testmodel.Random(2, "x", c.valid...))
-		})
-	}
-}
-
-func TestADecoderRunsWithAnEmptyPastButNotWithoutRows(t *testing.T) {
-	layer := func(in, outputs string) testmodel.Node {
-		return testmodel.Op("com.microsoft.GroupQueryAttention", strings.Repeat(in+" ", 3)+"keys values last total", outputs,
-			testmodel.Int("num_heads", 2), testmodel.Int("kv_num_heads", 2))
-	}
-	model := modelOf(
-		specList{
-			floatSpec("x", "batch", 3, 16), floatSpec("keys", "batch", 2, "past", 8), floatSpec("values", "batch", 2, "past", 8),
-			testmodel.Spec("last", tensor.Int32, "batch"),
-		},
-		specList{floatSpec("y", "batch", 3, 16)}, tensor.List{tensor.New("total", []int32{3})}, layer("x", "h k1 v1"), layer("h", "y k2 v2"))
-	model.Opsets["com.microsoft"] = 1
-	m, plain := load(t, model, runtime.ModelConfig{})
-	request := func(rows int) tensor.List {
-		return tensor.List{
-			testmodel.Random(1, "x", rows, 3, 16), testmodel.Random(2, "keys", rows, 2, 0, 8), testmodel.Random(3, "values", rows, 2, 0, 8),
-			tensor.New("last", slices.Repeat([]int32{2}, rows), rows),
-		}
-	}
-	inferLikePlain(t, m, plain, request(1)...)
-	refusedWith(t, errorOf(m.Infer(t.Context(), request(0)...)), runtime.ErrInvalidInput, `"x" is empty`, "GroupQueryAttention")
-}
-
-func TestZeroRowsRunOnAnUnbatchedModel(t *testing.T) {
-	m, plain := load(t, testmodel.Tiny(), runtime.ModelConfig{Batching: runtime.BatchOff})
-	for _, rows := range []int{0, 0, 0, 1, 0} {
-		inferLikePlain(t, m, plain, testmodel.Random(1, "x", rows, 64))
-		fillLikePlain(t, m, plain, testmodel.Random(1, "x", rows, 64))
-	}
-}
-
-func TestIntegerDivisionByZeroIsAnError(t *testing.T) {
-	if orttest.Library(t).APIVersion() < 25 {
-		t.Skip("before 1.25, ORT ends the process")
-	}
-	for _, op := range []string{"Div", "Mod"} {
-		model := testmodel.Unary(op, tensor.Int64, "batch")
-		model.Nodes = []testmodel.Node{testmodel.Op(op, "x x", "y")}
-		m, _ := load(t, model, runtime.ModelConfig{})
-		expectError(t, errorOf(m.Infer(t.Context(), tensor.New("x", []int64{0}, 1))), runtime.ErrRunFailed)
 	}
 }

@@ -60,9 +60,17 @@ func (m *Model) Health() ModelHealth {
 	if !m.loaded() {
 		return ModelHealth{Reason: errNotLoaded.Error()}
 	}
-	m.mu.Lock() // Keeps Reload from retiring the version that is being read.
-	defer m.mu.Unlock()
-	v := m.current.Load()
+	for {
+		// Reload may retire the version while it is read.
+		v := m.current.Load()
+		health := m.healthOf(v)
+		if m.current.Load() == v {
+			return health
+		}
+	}
+}
+
+func (m *Model) healthOf(v *version) ModelHealth {
 	health := ModelHealth{Name: m.config.Name, WantedLanes: v.lanes}
 	for _, p := range v.placements {
 		serving, fault := p.Health()

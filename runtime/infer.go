@@ -27,10 +27,11 @@ func (m *Model) Infer(ctx context.Context, inputs ...tensor.Tensor) (tensor.List
 	// Each level of calls here risks the growth of a new goroutine's stack, which costs more than a light request.
 	v := m.current.Load()
 	if mould := v.mouldFor(ctx, inputs); mould != nil {
+		ended := ctx.Done()
 		if bundle, place := mould.Join(ctx, inputs); bundle != nil {
-			if ctx.Done() == nil {
+			if ended == nil {
 				<-bundle.Done()
-			} else if bundle.WaitOrLeave(ctx, place) {
+			} else if bundle.WaitOrLeave(ended, place) {
 				return nil, ctx.Err()
 			}
 			outputs, err := bundle.Result(place)
@@ -41,7 +42,7 @@ func (m *Model) Infer(ctx context.Context, inputs ...tensor.Tensor) (tensor.List
 		}
 	}
 	c := m.newCall()
-	return c.await(ctx, c.start(ctx, inputs, mayRunInline))
+	return c.await(c.start(ctx, inputs, mayRunInline))
 }
 
 // mouldFor returns the queue's mould, if a request may join a bundle of it and so needs no further check.
@@ -64,21 +65,21 @@ func (m *Model) InferInto(ctx context.Context, outputs tensor.List, inputs ...te
 	}
 	c := m.newCall()
 	c.given = append(c.given, outputs...)
-	_, err := c.await(ctx, c.start(ctx, inputs, mayRunInline|fillOutputs))
+	_, err := c.await(c.start(ctx, inputs, mayRunInline|fillOutputs))
 	return err
 }
 
 // await waits for a call, unless it was refused, and lets go of it.
-func (c *call) await(ctx context.Context, refusal error) (tensor.List, error) {
+func (c *call) await(refusal error) (tensor.List, error) {
 	if refusal != nil {
 		c.recycle()
 		return nil, refusal
 	}
 	cancelled := false
-	if ctx.Done() == nil || len(c.done) > 0 {
+	if !c.Cancellable() || len(c.done) > 0 {
 		<-c.done
 	} else {
-		cancelled = c.waitOrCancel(ctx)
+		cancelled = c.waitOrCancel()
 	}
 	c.PassOn()
 	outputs, err := c.outputs, c.err
@@ -89,11 +90,11 @@ func (c *call) await(ctx context.Context, refusal error) (tensor.List, error) {
 }
 
 // waitOrCancel is apart so that await's frame is small: a new goroutine's stack then need not grow.
-func (c *call) waitOrCancel(ctx context.Context) (cancelled bool) {
+func (c *call) waitOrCancel() (cancelled bool) {
 	select {
 	case <-c.done:
 		return false
-	case <-ctx.Done():
+	case <-c.Done():
 		c.cancel()
 		<-c.done
 		return true

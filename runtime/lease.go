@@ -12,6 +12,7 @@ import (
 
 	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/executor"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/internal/supervisor"
 	"github.com/ortlane/ortlane/runtime/lane"
@@ -22,14 +23,12 @@ import (
 // with no copy and no allocation. It is apart from the lanes that serve the queue, and
 // holds a core only during Run. One goroutine at a time may use it.
 //
-// Its buffers are Go memory, so a view that outlives the lease cannot crash the program.
-// They may pass to the model's next lease, though: drop all views on Release. Closing the
-// model or the runtime revokes the lease, and leaves its views as they are.
+// Its buffers are Go memory that no other lease ever has, so a view that outlives the lease
+// is harmless. Closing the model or the runtime revokes the lease, and leaves its views as they are.
 type Lease struct {
 	model     *Model
 	placement *supervisor.Placement
 	cores     sched.Cores
-	empties   *emptyGuard
 	signature *ports
 	arranged  tensor.List // the inputs' views in the model's order, None where left out
 	views     tensor.List // the same without those left out
@@ -39,6 +38,8 @@ type Lease struct {
 	lane    *lane.Lane // nil once released
 	outputs tensor.List
 	broken  bool
+
+	needsFallback bool // an input is empty
 }
 
 const (
@@ -90,7 +91,7 @@ func (m *Model) checkOut(shapes map[string][]int) (*Lease, [][]int, error) {
 		return nil, nil, fmt.Errorf("%w: model %q has %d leases out, the most it lends; release those that are done", ErrQueueFull, m.config.Name, maxLeases)
 	}
 	p := slices.MinFunc(v.placements, supervisor.ByLeases)
-	l := &Lease{model: m, signature: &v.inputs, placement: p, cores: p.Cores(), empties: v.empties}
+	l := &Lease{model: m, signature: &v.inputs, placement: p, cores: p.Cores()}
 	if l.lane, err = p.CheckOut(); err != nil {
 		return nil, nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
@@ -109,9 +110,10 @@ func (l *Lease) stage(shapes [][]int) error {
 		return executor.Blame(err)
 	}
 	l.arranged = slices.Clone(staged)
+	l.needsFallback = l.placement.Fallback().Needed(l.arranged)
 	l.views = slices.DeleteFunc(slices.Clone(staged), tensor.Tensor.IsNone)
 	l.inputs = slices.Clip(slices.Clone(l.views))
-	return l.empties.check(l.inputs)
+	return nil
 }
 
 // leaseShapes puts shapes in the model's order. The lane checks them against the model.
@@ -144,9 +146,6 @@ func (v *version) leaseShapes(shapes map[string][]int) ([][]int, error) {
 		if err != nil {
 			return nil, invalid("input %q: %w", spec.Name, err)
 		}
-		if axis := v.layout.Inputs[i].Batch; v.layout.Batched && axis >= 0 && axis < len(ordered[i]) && ordered[i][axis] == 0 {
-			return nil, invalid("input %q: a lease needs at least one row, got shape %v", spec.Name, ordered[i])
-		}
 		if bytes += spec.Type.ByteSize(count); spec.Type == tensor.String {
 			bytes += count * stringHeaderSize
 		}
@@ -158,7 +157,7 @@ func (v *version) leaseShapes(shapes map[string][]int) ([][]int, error) {
 	return ordered, nil
 }
 
-// Inputs returns views of the lease's own buffers, holding stale data: write to the
+// Inputs returns views of the lease's own buffers, which start as zeros: write to the
 // slices that [tensor.Data] gives for them. They serve any number of runs.
 func (l *Lease) Inputs() tensor.List {
 	if l == nil {
@@ -185,12 +184,23 @@ func (l *Lease) Run(ctx context.Context) error {
 		}
 	}
 	var err error
-	recovered := catch.Panic(func() { err = l.lane.Run(ctx) })
+	recovered := catch.Panic(func() { l.outputs, err = l.run(ctx) })
 	if l.cores.Release(); recovered != nil || err != nil {
 		return l.failure(recovered, err)
 	}
-	l.outputs = l.lane.Outputs()
 	return nil
+}
+
+func (l *Lease) run(ctx context.Context) (tensor.List, error) {
+	if !l.needsFallback {
+		switch err := l.lane.Run(ctx); {
+		case err == nil:
+			return l.lane.Outputs(), nil
+		case !errors.Is(err, guard.ErrTripped):
+			return nil, err
+		}
+	}
+	return l.placement.Fallback().Run(ctx, l.arranged)
 }
 
 func (l *Lease) refusal(ctx context.Context) error {
@@ -202,7 +212,7 @@ func (l *Lease) refusal(ctx context.Context) error {
 	case l.broken:
 		return fmt.Errorf("%w: the lease's lane is broken; release it and take another", ErrUnavailable)
 	}
-	// Running would answer for the buffers' stale data.
+	// Running would answer for what the buffers held before.
 	copy(l.inputs, l.views)
 	return invalid("a tensor in the list from Lease.Inputs was replaced; copy its elements into the slice from tensor.Data instead")
 }

@@ -84,7 +84,6 @@ func TestLeaseShapes(t *testing.T) {
 		"got shape []":                        {"x": nil},
 		"negative dimension":                  {"x": {-1, 2}},
 		"too many elements":                   {"x": {1 << 62, 2}},
-		"at least one row":                    {"x": {0, 2}},
 		"given twice":                         {"x": {1, 2}, "": {2, 2}},
 	} {
 		refusedWith(t, errorOf(m.Lease(t.Context(), shapes)), runtime.ErrInvalidInput, message)
@@ -170,4 +169,26 @@ func TestStaleViewsLeaveRequestsAlone(t *testing.T) {
 	for _, view := range stale {
 		layout.Clear(view)
 	}
+}
+
+func TestALeaseHasNothingOfTheLast(t *testing.T) {
+	m, plain := load(t, tm.Tiny(), runtime.ModelConfig{})
+	secret, other := tm.Random(1, "x", 2, 64), tm.Random(2, "x", 2, 64)
+	first := leaseRows(t, m, 2, 64)
+	runLease(t, first, secret)
+	oldInput, oldOutputs := first.Inputs()[0], runLease(t, first, secret)
+	oldOutput := oldOutputs[0]
+	first.Release()
+
+	second := leaseRows(t, m, 2, 64)
+	defer second.Release()
+	succeeds(t, orttest.Compare(second.Inputs(), zerosLike(tensor.List{secret}), 0, 0))
+	if outputs := second.Outputs(); len(outputs) > 0 {
+		t.Errorf("a new lease has the outputs %v", outputs)
+	}
+	// Nor does the last one's holder see anything of this one.
+	succeeds(t, agreesWithPlain(plain, runLease(t, second, other), other))
+	succeeds(t, orttest.Compare(tensor.List{oldInput}, tensor.List{secret}, 0, 0))
+	succeeds(t, agreesWithPlain(plain, tensor.List{oldOutput}, secret))
+	succeeds(t, agreesWithPlain(plain, oldOutputs, secret))
 }

@@ -224,7 +224,7 @@ const burstBytes = 8 << 20
 func burst(t *testing.T, rt *runtime.Runtime) error {
 	t.Helper()
 	model := modelOf(specList{floatSpec("x", 1), tm.Spec("size", tensor.Int64, 1)}, specList{floatSpec("y", 1)}, nil,
-		tm.Op("Expand", "x size", "wide"), tm.Op("ReduceMax", "wide", "y"))
+		tm.Op("Expand", "x size", "wide"), tm.Op("ReduceSum", "wide", "y"))
 	m, err := rt.Load(t.Context(), model.Write(t), runtime.ModelConfig{})
 	succeeds(t, err)
 	return errorOf(m.Infer(t.Context(), tm.Random(1, "x", 1), int64Vector("size", burstBytes/4)))

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/ortlib"
 	"github.com/ortlane/ortlane/internal/supervisor"
 	"github.com/ortlane/ortlane/runtime/alloc"
@@ -54,7 +55,7 @@ func Open(ctx context.Context, cfg Config) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	rt := &Runtime{logger: cmp.Or(cfg.Logger, slog.Default()), tracer: cfg.Tracer, devices: make([]*supervisor.Supervisor, len(devices))}
+	rt := &Runtime{logger: catch.Logger(cmp.Or(cfg.Logger, slog.Default())), tracer: cfg.Tracer, devices: make([]*supervisor.Supervisor, len(devices))}
 	library, err := loadLibrary(ctx, cfg, rt.logger)
 	if err != nil {
 		return nil, err

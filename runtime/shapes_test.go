@@ -238,32 +238,64 @@ func TestStringsAndZipMapShareARun(t *testing.T) {
 	expectRuns(t, serveTogether(t, zipMapModel(), runtime.ModelConfig{}, zipMapRequest(1, 1), zipMapRequest(2, 3), zipMapRequest(3, 2)), 1)
 }
 
-func TestZeroRowsNeedNoRun(t *testing.T) {
+func TestZeroRowsGetPlainAnswers(t *testing.T) {
 	withConstant := tm.Unary("Neg", tensor.Float32, "batch", 4)
 	withConstant.Initializers = tensor.List{int64Vector("classes", 7, 8, 9)}
 	withConstant.Outputs = append(withConstant.Outputs, tm.Spec("classes", tensor.Int64, 3))
-	for want, c := range map[string]struct {
+	doubled := modelOf(specList{floatSpec("x", "batch", "length")}, specList{floatSpec("y", "batch", "twice")}, nil, tm.Op("Concat", "x x", "y", tm.Int("axis", 1)))
+	for name, c := range map[string]struct {
 		model  tm.Model
 		cfg    runtime.ModelConfig
 		inputs tensor.List
 	}{
-		`["y" float32[0 1]]`:                        {tm.Tiny(), runtime.ModelConfig{}, tensor.List{tm.Random(1, "x", 0, 64)}},
-		`["echo" string[0 1] "odds" sequence of 0]`: {zipMapModel(), runtime.ModelConfig{}, zipMapRequest(1, 0)},
-		`["y" float32[0 3] "next" float32[2 0 3]]`:  {statefulModel(), statefulConfig(runtime.BatchAuto), statefulRequest(1, 0, 1, 1)},
-		`["y" float32[0 7 4]]`:                      {attentionModel(), runtime.ModelConfig{PadAxis: "length"}, attentionRequest(1, 0, 7, 1)},
-		// Without a run a shared output is unknown, and zeros would pass for its value.
-		`["y" float32[0 4] "classes" int64[0]]`: {withConstant, runtime.ModelConfig{Batching: runtime.BatchOn, BatchAxes: map[string]int{"classes": -1}},
+		"floats":   {tm.Tiny(), runtime.ModelConfig{}, tensor.List{tm.Random(1, "x", 0, 64)}},
+		"ZipMap":   {zipMapModel(), runtime.ModelConfig{}, zipMapRequest(1, 0)},
+		"state":    {statefulModel(), statefulConfig(runtime.BatchAuto), statefulRequest(1, 0, 1, 1)},
+		"padded":   {attentionModel(), runtime.ModelConfig{PadAxis: "length"}, attentionRequest(1, 0, 7, 1)},
+		"computed": {doubled, runtime.ModelConfig{}, tensor.List{tm.Random(1, "x", 0, 11)}},
+		"shared": {withConstant, runtime.ModelConfig{Batching: runtime.BatchOn, BatchAxes: map[string]int{"classes": -1}},
 			tensor.List{tm.Random(1, "x", 0, 4)}},
 	} {
-		m, _ := load(t, c.model, c.cfg)
-		got, err := m.Infer(t.Context(), c.inputs...)
-		if stats := m.Stats(); err != nil || fmt.Sprint(got) != want || stats.Runs != 0 || stats.Succeeded != 1 {
-			t.Errorf("want %s, got %v, %v, %+v", want, got, err, stats)
-		}
+		t.Run(name, func(t *testing.T) {
+			m, plain := load(t, c.model, c.cfg)
+			for range 3 {
+				inferLikePlain(t, m, plain, c.inputs...)
+			}
+			if stats := m.Stats(); !stats.Batched || stats.Rows != 0 || stats.Succeeded != 3 {
+				t.Errorf("stats: %+v", stats)
+			}
+		})
 	}
 	m, plain := load(t, tm.Tiny(), runtime.ModelConfig{})
 	fillLikePlain(t, m, plain, tm.Random(1, "x", 0, 64))
 	refusedWith(t, m.InferInto(t.Context(), tensor.List{tm.Random(1, "y", 1, 1)}, tm.Random(1, "x", 0, 64)), runtime.ErrInvalidInput, "[0 1]")
+}
+
+func TestZeroRowsThatORTCannotRunGetTheShapesOfOtherRows(t *testing.T) {
+	model := cellModel("GRU", tm.Op("Relu", "x", "steps"))
+	m, _ := load(t, model, runtime.ModelConfig{BatchAxes: map[string]int{"x": 1, "past": 1}})
+	got, err := m.Infer(t.Context(), tm.Random(1, "x", 3, 0, 2), tm.Random(1, "past", 1, 0, 2))
+	if err != nil || fmt.Sprint(got) != `["y" float32[1 0 2]]` {
+		t.Errorf("got %v, %v", got, err)
+	}
+	refusedWith(t, errorOf(m.Infer(t.Context(), tm.Random(1, "x", 0, 0, 2), tm.Random(1, "past", 1, 0, 2))), runtime.ErrInvalidInput, "GRU")
+}
+
+func TestAnOutputThatIsListedTwiceIsOneOutput(t *testing.T) {
+	once := tm.Unary("Neg", tensor.Float32, "batch", 1)
+	twice := once
+	twice.Outputs = slices.Concat(once.Outputs, once.Outputs)
+	plain := orttest.Plain(t, once.Write(t))
+	m := loadOn(t, open(t), twice.Write(t), runtime.ModelConfig{})
+	for name, way := range ways {
+		for _, rows := range []int{70, 1, 1, 2, 70} {
+			x := tm.Random(uint64(rows), "x", rows, 1)
+			got, err := way(t.Context(), m, x)
+			if err = cmp.Or(err, agreesWithPlain(plain, got, x)); err != nil {
+				t.Errorf("%s of %d rows: %v", name, rows, err)
+			}
+		}
+	}
 }
 
 func TestFixedBatchIsFilledUp(t *testing.T) {
@@ -293,7 +325,7 @@ func TestFixedBatchIsFilledUp(t *testing.T) {
 			succeeds(t, err)
 			succeeds(t, orttest.Compare(got, want, 1e-5, 1e-4))
 		}
-		expectRuns(t, m.Stats(), 5)
+		expectRuns(t, m.Stats(), 6)
 	}
 }
 

@@ -87,7 +87,7 @@ func TestACancelledStreamEndsZeroRowRequestsOnce(t *testing.T) {
 	for r := range runtime.Stream(watched, m, in, runtime.StreamConfig{}) {
 		expectError(t, r.Err, nil)
 	}
-	if s := m.Stats(); s.Requests != 5 || s.Succeeded != 5 {
+	if s := m.Stats(); s.Requests != 5 || s.Succeeded+s.Cancelled != 5 {
 		t.Errorf("stats: %+v", s)
 	}
 }

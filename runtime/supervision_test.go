@@ -136,7 +136,12 @@ type gatedModel struct {
 func loadGated(t *testing.T, model testmodel.Model, cfg runtime.ModelConfig) *gatedModel {
 	t.Helper()
 	// The second core is for the lane of a reloaded version.
-	g := &gatedModel{t: t, rt: open(t, device.Config{Cores: 2}), path: model.Write(t), pass: make(chan struct{})}
+	return loadGatedOn(t, open(t, device.Config{Cores: 2}), model, cfg)
+}
+
+func loadGatedOn(t *testing.T, rt *runtime.Runtime, model testmodel.Model, cfg runtime.ModelConfig) *gatedModel {
+	t.Helper()
+	g := &gatedModel{t: t, rt: rt, path: model.Write(t), pass: make(chan struct{})}
 	g.lift = sync.OnceFunc(func() { close(g.pass) })
 	t.Cleanup(g.lift)
 	cfg.Lanes, cfg.Threads, cfg.Batching = 1, 1, runtime.BatchOn

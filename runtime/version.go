@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ortlane/ortlane/internal/catch"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/internal/session"
@@ -28,7 +30,6 @@ type version struct {
 	sampleShapes    [][]int // of the outputs for some request, if one was run
 	metadata        Metadata
 	weightBytes     int64
-	empties         *emptyGuard
 
 	queue      *sched.Queue
 	placements []*supervisor.Placement
@@ -38,20 +39,29 @@ type version struct {
 var versionsMade atomic.Uint64
 
 // loadVersion returns a version that serves. If old is not nil, it can replace that.
-func (m *Model) loadVersion(ctx context.Context, source session.Source, old *version) (_ *version, err error) {
-	file, err := session.Open(ctx, source, session.WeightOptions(m.config.Weights))
+func (m *Model) loadVersion(ctx context.Context, source session.Source, old *version) (*version, error) {
+	v := &version{serial: versionsMade.Add(1)}
+	err := catch.Error(func() error {
+		source.CustomOpLibraries = m.config.Session.CustomOpLibraries
+		file, err := session.Open(ctx, source, session.WeightOptions(m.config.Weights))
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := v.load(ctx, m, file, old); err != nil {
+			return fmt.Errorf("loading %v: %w", source, err)
+		}
+		return nil
+	})
 	if err != nil {
+		v.retire()
 		return nil, err
 	}
-	defer file.Close()
-	v := &version{serial: versionsMade.Add(1), weightBytes: file.WeightBytes(), empties: newEmptyGuard(file.File())}
-	defer func() {
-		if err != nil {
-			v.retire()
-			err = fmt.Errorf("loading %v: %w", source, err)
-		}
-	}()
+	return v, nil
+}
 
+func (v *version) load(ctx context.Context, m *Model, file *session.Model, old *version) error {
+	v.weightBytes = file.WeightBytes()
 	wanted := m.config.Outputs
 	if old != nil {
 		wanted = nil
@@ -60,29 +70,29 @@ func (m *Model) loadVersion(ctx context.Context, source session.Source, old *ver
 		}
 	}
 	if err := v.place(ctx, m, file, wanted); err != nil {
-		return nil, err
+		return err
 	}
 	if old != nil {
 		if err := old.checkOutputsRemain(v.placements[0].Session().Outputs()); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := v.readSignature(wanted); err != nil {
-		return nil, err
+		return err
 	}
 	if err := v.decideBatching(ctx, m, file); err != nil {
-		return nil, err
+		return err
 	}
 	if old != nil {
 		if err := v.checkReplaces(old); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if err := ctx.Err(); err != nil {
-		return nil, err
+		return err
 	}
 	v.serve(m)
-	return v, nil
+	return nil
 }
 
 // place builds a session on each of the model's devices that is in service.
@@ -92,12 +102,16 @@ func (v *version) place(ctx context.Context, m *Model, file *session.Model, outp
 	if len(devices) == 0 {
 		return fmt.Errorf("%w: %w", ErrUnavailable, m.devices[0].Err())
 	}
+	graph := guard.Shared
+	if cfg.Batching == BatchOff {
+		graph = guard.Unshared
+	}
 	v.placements = make([]*supervisor.Placement, len(devices))
 	loading, ctx := errgroup.WithContext(ctx)
 	for i, s := range devices {
 		loading.Go(func() (err error) {
 			v.placements[i], err = s.Load(ctx, file, supervisor.LoadConfig{
-				Threads: cfg.Threads, Lanes: cfg.Lanes, NoSpin: cfg.NoSpin, Configure: cfg.Session.apply, Logger: m.logger, Wanted: m.wanted,
+				Threads: cfg.Threads, Lanes: cfg.Lanes, NoSpin: cfg.NoSpin, Graph: graph, Configure: cfg.Session.apply, Logger: m.logger, Wanted: m.wanted,
 				MayWiden: cfg.Threads == 0 && len(cfg.Session.Providers) == 0 && cfg.Session.ProfilePrefix == "",
 				Lane:     lane.Config{Outputs: outputs, MaxRunTime: cfg.MaxRunTime},
 			})
@@ -144,7 +158,7 @@ func (v *version) serve(m *Model) {
 	v.queue = sched.NewQueue(sched.Config{
 		Layout: &v.layout, Counters: &m.counters, MaxRows: v.maxRows(cfg), MaxDelay: cfg.MaxDelay, BriskRun: cfg.briskRun,
 		Size: cmp.Or(cfg.QueueSize, defaultQueueSize), Bytes: cmp.Or(cfg.QueueBytes, defaultQueueBytes), Bundles: m.tracer == nil && v.hasPlainRows(),
-		Overdraft: cfg.overdraft(),
+		Overdraft: cfg.overdraft(), ResultBytes: m.devices[0].ResultBytes(),
 	})
 	shutDown := fmt.Errorf("%w: model %q was shut down before the request ran", ErrClosed, cfg.Name)
 	// Waiting requests must not wait for a lane's current operator too.
@@ -183,52 +197,4 @@ func (v *version) retire() {
 			p.Unload()
 		}
 	}
-}
-
-// emptyOutputs returns the answer to a request of zero rows. Another dynamic axis takes
-// its size from an input's axis of the same name, else from the sample, else 0.
-func (v *version) emptyOutputs(inputs tensor.List, length int) tensor.List {
-	sizes := map[string]int{}
-	for i, spec := range v.inputs.specs {
-		for axis, name := range spec.Axes {
-			if name != "" && !inputs[i].IsNone() {
-				sizes[name] = inputs[i].Dim(axis)
-			}
-		}
-	}
-	outputs := make(tensor.List, len(v.outputs.specs))
-	for i, spec := range v.outputs.specs {
-		if spec.Type == tensor.SequenceType {
-			outputs[i] = tensor.NewSequence(spec.Name)
-			continue
-		}
-		axes := v.layout.Outputs[i]
-		if axes.Batch == layout.Shared {
-			// Only a run could tell its value, and zeros would pass for that.
-			outputs[i] = tensor.Zeros(spec.Name, spec.Type, 0)
-			continue
-		}
-		shape := make([]int, max(len(spec.Shape), axes.Batch+1))
-		if v.sampleShapes != nil {
-			shape = slices.Clone(v.sampleShapes[i])
-		}
-		for axis := range shape {
-			declared, name := -1, ""
-			if axis < len(spec.Shape) {
-				declared, name = spec.Shape[axis], spec.Axes[axis]
-			}
-			switch size, named := sizes[name]; {
-			case axis == axes.Batch:
-				shape[axis] = 0
-			case axes.Pads(axis):
-				shape[axis] = length
-			case declared >= 0:
-				shape[axis] = declared
-			case named:
-				shape[axis] = size
-			}
-		}
-		outputs[i] = tensor.Zeros(spec.Name, spec.Type, shape...)
-	}
-	return outputs
 }

@@ -1,7 +1,23 @@
-// Package catch recovers panics on paths that must not allocate.
+// Package catch contains panics, and allocates nothing unless there is one.
 package catch
 
-import "github.com/sourcegraph/conc/panics"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sourcegraph/conc/panics"
+)
+
+// ErrPanic is in the error that [Error] makes of a panic.
+var ErrPanic = errors.New("a bug in ortlane, or in code that was given to it")
+
+// Error calls f, and returns its error or its panic, with the stack.
+func Error(f func() error) (err error) {
+	if recovered := Panic(func() { err = f() }); recovered != nil {
+		return fmt.Errorf("%w: %w", ErrPanic, recovered.AsError())
+	}
+	return err
+}
 
 // Panic calls f, and returns its panic or nil. Unlike [panics.Try], it allocates only if f panics.
 func Panic(f func()) (recovered *panics.Recovered) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ortlane/ortlane/internal/form"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -24,7 +25,7 @@ func (e *Executor) deliver(batch []*sched.Request, size extent) error {
 		if r := batch[0]; r != nil && len(r.Into) > 0 {
 			e.results[0].err = sched.CopyInto(r.Into, outputs)
 		} else if r != nil {
-			e.results[0].outputs = outputs.Clone()
+			e.results[0].outputs = e.lane.TakeOutputs()
 		}
 		e.finish(batch)
 		return nil
@@ -36,6 +37,9 @@ func (e *Executor) deliver(batch []*sched.Request, size extent) error {
 		if !e.Layout.Outputs[i].Holds(outputs[i], size.rows, size.length) {
 			return fmt.Errorf("output %v does not have the %d rows of its batch; correct BatchAxes or Batching", outputs[i], size.rows)
 		}
+	}
+	if size.padded && e.spreadsNaN(batch, outputs) {
+		return guard.ErrTripped
 	}
 	var lists tensor.List
 	for j, r := range batch {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/ortlane/ortlane/internal/catch"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime/lane"
@@ -20,6 +21,7 @@ type Lane interface {
 	Stage(shapes ...[]int) (tensor.List, error)
 	Run(ctx context.Context) error
 	Outputs() tensor.List
+	TakeOutputs() tensor.List
 	RunOn(ctx context.Context, inputs, outputs tensor.List) (tensor.List, error)
 	Stats() lane.Stats
 }
@@ -29,12 +31,12 @@ type Config struct {
 	Layout   *layout.Layout
 	Counters *sched.Counters
 	Cores    sched.Cores
+	Arena    *Arena
+	Fallback Fallback
 	// DirectBytes is the size from which a request that runs alone is not staged.
 	DirectBytes int
 	// RoundRows, if set, gives the rows that a batch is filled up to.
 	RoundRows func(rows int) int
-	// Reclaim, if set, frees what idle memory it can, before a request that ran out tries again.
-	Reclaim func()
 	// Rescue, if set, may take over a held request whose device is lost, for another device.
 	Rescue func(*sched.Request) bool
 }
@@ -61,7 +63,7 @@ func (e *Executor) Succeeded() bool { return e.succeeded }
 
 // Run finishes every request of batch, even if the lane panics.
 func (e *Executor) Run(batch []*sched.Request) error {
-	if recovered := catch.Panic(func() { e.solve(batch) }); recovered != nil {
+	if recovered := catch.Panic(func() { e.solve(e.giveWay(batch)) }); recovered != nil {
 		e.fault = recovered.AsError()
 		err := fmt.Errorf("%w: the lane panicked (%v) and is being replaced; try again", sched.ErrUnavailable, recovered.Value)
 		e.abandon(batch, err)
@@ -74,12 +76,19 @@ func (e *Executor) Run(batch []*sched.Request) error {
 // solve finishes held requests, retrying a failed batch in halves. Throughout, a
 // request's entry is set to nil when the request is no longer the lane's.
 func (e *Executor) solve(batch []*sched.Request) {
+	if len(batch) == 0 {
+		return
+	}
 	err := e.attempt(batch)
 	if err != nil {
 		batch = e.unpack(batch)
 	}
-	if errors.Is(err, lane.ErrOutOfMemory) && len(batch) == 1 {
-		err = e.retryWithAllMemory(batch)
+	switch {
+	case err == nil || len(batch) > 1 || batch[0] == nil:
+	case errors.Is(err, lane.ErrOutOfMemory):
+		err = e.retryAlone(batch, err)
+	case batch[0].NoRows && e.fault == nil && isRunFailure(err):
+		err = e.answerWithoutRows(batch, err)
 	}
 	if err == nil {
 		return
@@ -106,9 +115,7 @@ func (e *Executor) solve(batch []*sched.Request) {
 		e.letGo(second)
 		e.solve(first)
 		hold(second)
-		if second = e.dropCancelled(second); len(second) > 0 {
-			e.solve(second)
-		}
+		e.solve(e.dropCancelled(second))
 	}
 }
 
@@ -145,30 +152,11 @@ func hold(batch []*sched.Request) {
 	}
 }
 
-// retryWithAllMemory tells a request that is too large from one that met large neighbours.
-func (e *Executor) retryWithAllMemory(batch []*sched.Request) (err error) {
-	if len(e.dropCancelled(batch)) == 0 {
-		return nil
-	}
-	defer func(round func(int) int) { e.RoundRows = round }(e.RoundRows)
-	e.RoundRows = nil // Its filler rows may be what did not fit.
-	e.letGo(batch)
-	e.Cores.Exclusively(func() {
-		if e.Reclaim != nil {
-			e.Reclaim()
-		}
-		if hold(batch); len(e.dropCancelled(batch)) > 0 {
-			err = e.attempt(batch)
-		}
-	})
-	return err
-}
-
 // Blame gives a lane's error the sentinel that says whether the request is at fault.
 func Blame(err error) error {
 	kind := sched.ErrRunFailed
 	switch {
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), errors.Is(err, sched.ErrUnavailable):
 		return err
 	case errors.Is(err, lane.ErrClosed):
 		return fmt.Errorf("%w: the model was shut down before the run ended", sched.ErrClosed)
@@ -182,11 +170,28 @@ func Blame(err error) error {
 	return fmt.Errorf("%w: %w", kind, err)
 }
 
+// isRunFailure reports whether the model failed on its inputs, rather than being stopped or short of memory.
+func isRunFailure(err error) bool {
+	blamed := Blame(err)
+	return !errors.Is(err, lane.ErrTimeLimit) && (errors.Is(blamed, sched.ErrRunFailed) || errors.Is(blamed, sched.ErrInvalidInput))
+}
+
 // attempt runs batch once. After an error, the requests that remain are held.
 func (e *Executor) attempt(batch []*sched.Request) error {
 	if e.fault != nil {
 		return e.fault
 	}
+	err := guard.ErrTripped
+	if !e.Fallback.Needed(batch[0].Inputs) { // All of a batch have the same empty axes.
+		err = e.runOnLane(batch)
+	}
+	if err != nil && errors.Is(err, guard.ErrTripped) && len(batch) == 1 && batch[0] != nil && !batch[0].IsBundle() {
+		return e.runOnFallback(batch)
+	}
+	return err
+}
+
+func (e *Executor) runOnLane(batch []*sched.Request) error {
 	if len(batch) == 1 && e.runsDirect(batch[0]) {
 		return e.runDirect(batch)
 	}
@@ -224,7 +229,7 @@ func (e *Executor) runDirect(batch []*sched.Request) error {
 	r := batch[0]
 	start := sched.Now()
 	outputs, err := e.lane.RunOn(r.Ctx, r.Inputs, r.Into)
-	e.countRun(start, extent{used: r.Rows, rows: r.Rows, length: r.Length, positions: r.Positions()}, err)
+	e.countRun(start, extent{used: rowsOf(r), rows: r.Rows, length: r.Length, positions: r.Positions()}, err)
 	if err != nil {
 		return err
 	}

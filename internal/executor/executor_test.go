@@ -3,7 +3,9 @@ package executor_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,9 +34,15 @@ func (l *echoLane) Stage(shapes ...[]int) (tensor.List, error) {
 }
 func (l *echoLane) Run(ctx context.Context) error { return l.run(ctx, l.staged) }
 func (l *echoLane) Stats() lane.Stats             { return lane.Stats{} }
+func (l *echoLane) TakeOutputs() tensor.List      { return l.Outputs().Clone() }
 func (l *echoLane) Outputs() tensor.List {
 	return tensor.List{tensor.New("x", l.staged, len(l.staged))}
 }
+
+// noFallback is that of a model without checks.
+type noFallback struct{ executor.Fallback }
+
+func (noFallback) Needed(tensor.List) bool { return false }
 
 type caller struct {
 	sched.Request
@@ -69,7 +77,8 @@ func send(ctx context.Context, t *testing.T, q *sched.Queue, id int, relays bool
 
 // serve returns the fault of one lane, or nil once q is closed and empty.
 func serve(t *testing.T, q *sched.Queue, cores sched.Cores, run func(context.Context, []int32) error) error {
-	e := executor.New(&echoLane{run: run}, executor.Config{Layout: q.Layout, Counters: q.Counters, Cores: cores, DirectBytes: 1 << 20})
+	arena := executor.NewArena(arenaLimit, heldByNeighbour.Load)
+	e := executor.New(&echoLane{run: run}, executor.Config{Layout: q.Layout, Counters: q.Counters, Cores: cores, Arena: arena, Fallback: noFallback{}, DirectBytes: 1 << 20})
 	return q.Serve(t.Context(), e, cores, sched.Limits{Rows: q.MaxRows, Positions: 1 << 20})
 }
 
@@ -214,20 +223,78 @@ func TestAPanicInARetryAnswersThoseWhoRemain(t *testing.T) {
 	})
 }
 
-func TestOutOfMemoryIsRetriedWithoutNeighbours(t *testing.T) {
+const arenaLimit = 100
+
+var heldByNeighbour atomic.Int64
+
+// neighbour returns two cores, of which another model's run takes one, and so many bytes, for so long.
+func neighbour(bytes int64, length time.Duration) sched.Cores {
+	cores := sched.NewCores(2)
+	cores.TryAcquire()
+	heldByNeighbour.Store(bytes)
+	time.AfterFunc(length, func() {
+		heldByNeighbour.Store(0)
+		cores.Release()
+	})
+	return cores
+}
+
+// allocate fails as ORT's arena does, unless all sizes fit beside the neighbour's.
+func allocate(sizes ...int64) error {
+	available := arenaLimit - heldByNeighbour.Load()
+	for _, size := range sizes {
+		if size > available {
+			return fmt.Errorf("%w: Available memory of %d is smaller than requested bytes of %d", lane.ErrOutOfMemory, available, size)
+		}
+		available -= size
+	}
+	return nil
+}
+
+func TestARequestWaitsForTheMemoryOfANeighbourWithoutACore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		cores, neighbourEnds := sched.NewCores(2), time.Now().Add(time.Hour)
-		cores.TryAcquire()
-		time.AfterFunc(time.Hour, cores.Release)
+		cores := neighbour(60, 5*time.Second)
+		time.AfterFunc(2*time.Second+time.Microsecond, func() {
+			if cores.TryAcquire() {
+				cores.Release()
+			} else {
+				t.Error("a third model finds no core")
+			}
+		})
 		contexts := append([]context.Context{cancelledAfter(t, time.Second)}, patient(2)...)
 		errs, times, _ := runBatch(t, cores, contexts, func(_ context.Context, ids []int32) error {
-			if time.Now().Before(neighbourEnds) || slices.Contains(ids, 2) {
-				return lane.ErrOutOfMemory
+			if slices.Contains(ids, 2) {
+				return allocate(70, 70)
 			}
-			return nil
+			return allocate(70)
 		})
 		if expect(t, errs, context.Canceled, nil, sched.ErrTooLarge); times[0] != time.Second {
 			t.Errorf("the cancelled caller left after %v", times[0])
 		}
 	})
+}
+
+func TestARefusalWaitsOnlyForANeighbourThatMayBeItsCause(t *testing.T) {
+	for _, c := range []struct {
+		held  int64
+		sizes []int64
+		want  error
+		runs  int
+		waits bool
+	}{
+		{60, []int64{101}, sched.ErrTooLarge, 1, false},
+		{5, []int64{70, 70}, sched.ErrTooLarge, 2, false},
+		{60, []int64{70}, sched.ErrUnavailable, 2, true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			runs := 0
+			errs, times, _ := runBatch(t, neighbour(c.held, time.Hour), patient(1), func(context.Context, []int32) error {
+				runs++
+				return allocate(c.sizes...)
+			})
+			if expect(t, errs, c.want); runs != c.runs || c.waits != (times[0] > 0) || times[0] > time.Minute {
+				t.Errorf("%+v: %d runs in %v", c, runs, times[0])
+			}
+		})
+	}
 }

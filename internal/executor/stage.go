@@ -24,7 +24,7 @@ func (e *Executor) measure(batch []*sched.Request) extent {
 	clear(e.results)
 	for j, r := range batch {
 		e.results[j].start = size.used
-		size.used += r.Rows
+		size.used += rowsOf(r)
 		size.positions += r.Positions()
 		size.length = max(size.length, r.Length)
 		size.padded = size.padded || r.Length != batch[0].Length
@@ -38,6 +38,14 @@ func (e *Executor) measure(batch []*sched.Request) extent {
 	}
 	size.asGiven = len(batch) == 1 && size.rows == size.used && !batch[0].IsBundle()
 	return size
+}
+
+// rowsOf returns the rows that r counts as in the statistics.
+func rowsOf(r *sched.Request) int {
+	if r.NoRows {
+		return 0
+	}
+	return r.Rows
 }
 
 // stage copies the batch's inputs into the lane.

@@ -15,7 +15,7 @@ func whileWanted(batch []*sched.Request) (ctx context.Context, stop func()) {
 		if !r.Cancellable() {
 			return context.Background(), func() {}
 		}
-		same = same && r.Ctx.Done() == batch[0].Ctx.Done()
+		same = same && r.Done() == batch[0].Done()
 	}
 	if same {
 		return batch[0].Ctx, func() {}

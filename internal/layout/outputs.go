@@ -8,9 +8,15 @@ import (
 )
 
 // SelectOutputs returns the outputs with the given names, in that order, or all for no name.
+// An output that the graph lists twice is one output.
 func SelectOutputs(all []tensor.Spec, names []string) ([]tensor.Spec, error) {
 	if len(names) == 0 {
-		return all, nil
+		seen := map[string]bool{}
+		return slices.DeleteFunc(slices.Clone(all), func(s tensor.Spec) bool {
+			repeated := seen[s.Name]
+			seen[s.Name] = true
+			return repeated
+		}), nil
 	}
 	selected := make([]tensor.Spec, len(names))
 	for i, name := range names {

@@ -42,6 +42,8 @@ type Graph struct {
 	ValueInfo          []tensor.Spec
 	Initializers       []*Tensor
 	SparseInitializers []*SparseTensor
+
+	name span
 }
 
 // Node is one use of an operator or of a [Function].
@@ -124,6 +126,9 @@ type SparseTensor struct {
 	Dims    []int
 }
 
+// Bytes returns the file that the model was read from.
+func (m *Model) Bytes() []byte { return m.data }
+
 // Opset returns the model's version of a domain, or 0 if it does not import it.
 func (m *Model) Opset(domain string) int64 {
 	for _, opset := range slices.Backward(m.Opsets) {
@@ -142,6 +147,14 @@ func (m *Model) Function(n *Node) *Function {
 		}
 	}
 	return nil
+}
+
+// Operator returns n's type, after its domain and a dot unless that is the standard one.
+func (n *Node) Operator() string {
+	if n.Domain == "" {
+		return n.OpType
+	}
+	return n.Domain + "." + n.OpType
 }
 
 // Attribute returns n's attribute of the given name, or nil. Of several it

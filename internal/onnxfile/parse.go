@@ -58,7 +58,7 @@ func (r *reader) graph(g *Graph, message span) *Graph {
 		case 1<<3 | block:
 			g.Nodes = append(g.Nodes, r.node(f.body))
 		case 2<<3 | block:
-			g.Name = r.text(f)
+			g.Name, g.name = r.text(f), f.body
 		case 5<<3 | block:
 			g.Initializers = append(g.Initializers, r.tensor(new(Tensor), f.body))
 		case 11<<3 | block:

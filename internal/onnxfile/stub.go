@@ -1,11 +1,7 @@
 package onnxfile
 
 import (
-	"cmp"
-	"slices"
 	"strconv"
-
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // Edit says how a stub holds one tensor: as a reference to Length bytes at Offset
@@ -24,7 +20,7 @@ type Edit struct {
 // be the model's, are stored as their edits say. Every other byte is kept, also
 // of fields that this package does not know. The replaced elements are not read.
 func (m *Model) Stub(edits map[*Tensor]Edit) []byte {
-	r := &reader{data: m.data}
+	r := &patcher{reader: reader{data: m.data}}
 	var patches []patch
 	for t, edit := range edits {
 		for i, part := range t.parts {
@@ -49,19 +45,11 @@ func (m *Model) Stub(edits map[*Tensor]Edit) []byte {
 			patches = append(patches, r.renameInputs(g, renames)...)
 		}
 	}
-	slices.SortFunc(patches, func(a, b patch) int { return cmp.Compare(a.end, b.end) })
-	stub := r.appendPatched(nil, span{0, len(m.data)}, patches)
+	stub := r.apply(patches)
 	if hoisted != nil {
 		stub = appendBlock(stub, 7, hoisted) // Readers merge a second graph field into the first.
 	}
 	return stub
-}
-
-// patch is the new content of a field, or its removal.
-type patch struct {
-	span
-	content []byte
-	remove  bool
 }
 
 func (r *reader) renameInputs(scope *Graph, renames map[string]string) (patches []patch) {
@@ -78,28 +66,6 @@ func (r *reader) renameInputs(scope *Graph, renames map[string]string) (patches 
 		}
 	}
 	return patches
-}
-
-// appendPatched copies a message, given the patches that lie inside it in order.
-// It needs no schema: a field that encloses a patch can only be a message.
-func (r *reader) appendPatched(dst []byte, message span, patches []patch) []byte {
-	for f := range r.fields(message) {
-		inside := 0
-		for inside < len(patches) && patches[inside].end <= f.whole.end {
-			inside++
-		}
-		switch {
-		case inside == 0:
-			dst = append(dst, r.bytes(f.whole)...)
-		case patches[0].span == f.body && patches[0].remove:
-		case patches[0].span == f.body:
-			dst = appendBlock(dst, f.number(), patches[0].content)
-		default:
-			dst = appendBlock(dst, f.number(), r.appendPatched(nil, f.body, patches[:inside]))
-		}
-		patches = patches[inside:]
-	}
-	return dst
 }
 
 // withoutElements copies a TensorProto, less the fields that hold or locate its elements.
@@ -125,9 +91,5 @@ func (e Edit) appendTo(dst []byte) []byte {
 	} {
 		dst = appendBlock(dst, externalData, appendBlock(appendBlock(nil, 1, []byte(entry[0])), 2, []byte(entry[1])))
 	}
-	return protowire.AppendVarint(protowire.AppendVarint(dst, uint64(dataLocation<<3|varint)), 1)
-}
-
-func appendBlock(dst []byte, number key, content []byte) []byte {
-	return protowire.AppendBytes(protowire.AppendVarint(dst, uint64(number<<3|block)), content)
+	return appendNumber(dst, dataLocation, 1)
 }

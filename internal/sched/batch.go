@@ -80,7 +80,7 @@ func (s *Seat) fits(l *load, rows, length int) bool {
 
 // admit adds a held request to the batch, or else to the dropped. now caches the time.
 func (s *Seat) admit(r *Request, backlog bool, now *time.Time) bool {
-	if r.cancellable {
+	if r.Cancellable() {
 		if err := s.checkLive(r.Ctx, backlog, now); err != nil {
 			s.dropped = append(s.dropped, drop{r, err})
 			return false
@@ -93,12 +93,9 @@ func (s *Seat) admit(r *Request, backlog bool, now *time.Time) bool {
 // checkLive refuses a request that has ended. Under a backlog it also refuses one that
 // would expire during the run: the oldest always would, and no answer would be in time.
 func (s *Seat) checkLive(ctx context.Context, backlog bool, now *time.Time) error {
-	if err := ctx.Err(); err != nil {
+	deadline, ok, err := inspect(ctx)
+	if err != nil || !ok {
 		return err
-	}
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return nil
 	}
 	if now.IsZero() {
 		*now = time.Now()
@@ -110,6 +107,15 @@ func (s *Seat) checkLive(ctx context.Context, backlog bool, now *time.Time) erro
 		return errWouldBeLate
 	}
 	return nil
+}
+
+// inspect reads a caller's context, which is code that may panic.
+func inspect(ctx context.Context) (deadline time.Time, ok bool, err error) {
+	err = contain(func() error {
+		deadline, ok = ctx.Deadline()
+		return ctx.Err()
+	})
+	return deadline, ok, err
 }
 
 // worthSharing is the shortest run that pays for a lane of its own. Under a crowd it is

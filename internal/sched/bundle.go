@@ -84,12 +84,16 @@ func (b *Bundle) Mould() *Mould { return b.mould }
 // Add takes inputs, which fit the mould, into a bundle that is not full, and returns their
 // place. They may be read until the bundle has finished or the member has left.
 func (b *Bundle) Add(ctx context.Context, inputs []tensor.Tensor) int {
+	return b.add(ctx, ctx.Done() != nil, inputs)
+}
+
+func (b *Bundle) add(ctx context.Context, cancellable bool, inputs []tensor.Tensor) int {
 	m, roster, place := b.mould, b.roster, b.members
 	b.members++
 	for i := range inputs {
 		roster.inputs[place*len(inputs)+i] = form.First(&inputs[m.find(i, inputs)])
 	}
-	if ctx.Done() != nil {
+	if cancellable {
 		for len(roster.contexts) < place {
 			roster.contexts = append(roster.contexts, nil)
 		}
@@ -121,6 +125,7 @@ func (b *Bundle) seal() {
 	}
 	if contexts := b.roster.contexts; len(contexts) == b.members && !slices.Contains(contexts, nil) {
 		r.Ctx, b.stop = context.WithCancel(context.Background())
+		r.done = r.Ctx.Done()
 	}
 	r.begin(queued)
 }
@@ -148,12 +153,12 @@ func (b *Bundle) input(place, i int) []byte {
 // Done is closed when a bundle from [Mould.Join] has finished.
 func (b *Bundle) Done() <-chan struct{} { return b.done }
 
-// WaitOrLeave waits for a bundle from [Mould.Join]. It returns true if the member has left instead, as ctx ended.
-func (b *Bundle) WaitOrLeave(ctx context.Context, place int) (left bool) {
+// WaitOrLeave waits for a bundle from [Mould.Join]. It returns true if the member has left instead, as its context ended.
+func (b *Bundle) WaitOrLeave(ended <-chan struct{}, place int) (left bool) {
 	select {
 	case <-b.done:
 		return false
-	case <-ctx.Done():
+	case <-ended:
 		return b.Leave(place)
 	}
 }
@@ -198,13 +203,17 @@ func (b *Bundle) Leave(place int) bool {
 
 // Finish implements [Owner]: it cuts the outputs of all rows into those of the members.
 func (b *Bundle) Finish(outputs tensor.List, err error) {
+	if err == nil {
+		err = contain(func() error {
+			b.width, b.outputs = len(outputs), make(tensor.List, b.members*len(outputs))
+			for i := range outputs {
+				b.cut(i, &outputs[i])
+			}
+			return nil
+		})
+	}
 	if err != nil {
 		b.errs = slices.Repeat([]error{err}, b.members)
-	} else {
-		b.width, b.outputs = len(outputs), make(tensor.List, b.members*len(outputs))
-		for i := range outputs {
-			b.cut(i, &outputs[i])
-		}
 	}
 	b.end()
 }

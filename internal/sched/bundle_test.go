@@ -43,7 +43,7 @@ func (r *rig) join(id int) *member {
 
 func (m *member) await(t *testing.T) error {
 	t.Helper()
-	if m.bundle.WaitOrLeave(m.ctx, m.place) {
+	if m.bundle.WaitOrLeave(m.ctx.Done(), m.place) {
 		return m.ctx.Err()
 	}
 	outputs, err := m.bundle.Result(m.place)

@@ -24,14 +24,18 @@ func (c Cores) Each(threads int) Cores {
 	return c
 }
 
-// Exclusively calls f while no other run is under way. The caller holds its share,
-// before and after.
-func (c Cores) Exclusively(f func()) {
-	c.Release() // Two runs that each kept their share would wait for one another.
-	// The wait is bounded by the runs ahead, and cannot fail.
-	_ = c.budget.Acquire(context.Background(), c.total)
-	defer c.budget.Release(c.total - c.each)
-	f()
+// Idle reports whether no run is under way.
+func (c Cores) Idle() bool { return c.free(c.total) }
+
+// Alone reports whether the run that holds this share is the only one.
+func (c Cores) Alone() bool { return c.each == c.total || c.free(c.total-c.each) }
+
+func (c Cores) free(cores int64) bool {
+	if !c.budget.TryAcquire(cores) {
+		return false
+	}
+	c.budget.Release(cores)
+	return true
 }
 
 // Total returns the size of the budget.

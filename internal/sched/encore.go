@@ -77,12 +77,12 @@ func (r *Request) hasDeadline() bool {
 	if r.bundle != nil {
 		return slices.ContainsFunc(r.bundle.roster.contexts, hasDeadline)
 	}
-	return r.cancellable && hasDeadline(r.Ctx)
+	return r.Cancellable() && hasDeadline(r.Ctx)
 }
 
 func hasDeadline(ctx context.Context) (ok bool) {
 	if ctx != nil {
-		_, ok = ctx.Deadline()
+		_, ok, _ = inspect(ctx)
 	}
 	return ok
 }

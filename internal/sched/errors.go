@@ -1,6 +1,11 @@
 package sched
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ortlane/ortlane/internal/catch"
+)
 
 // The errors that package runtime exports under the same names, and documents.
 var (
@@ -11,3 +16,12 @@ var (
 	ErrUnavailable  = errors.New("unavailable")
 	ErrClosed       = errors.New("closed")
 )
+
+// contain runs one step of one request, so that a panic in it fails that request alone.
+func contain(step func() error) error {
+	err := catch.Error(step)
+	if errors.Is(err, catch.ErrPanic) {
+		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	return err
+}

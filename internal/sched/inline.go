@@ -21,12 +21,12 @@ func (q *Queue) RunInline(r *Request) bool {
 	if !q.needsWake.Load() || q.room.load() != 0 || r.Rows > q.MaxRows {
 		return false
 	}
+	r.arrive()
 	s := q.borrow(r)
 	if s == nil {
 		return false
 	}
 	defer q.giveBack(s)
-	r.sampleWait()
 	r.begin(held)
 	s.batch, s.lulled, s.sharesLarge = s.batch[:0], false, false
 	var now time.Time

@@ -8,10 +8,9 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// Config describes a queue. All fields but MaxDelay, Bundles, Overdraft and BriskRun must be set.
+// Config describes a queue. All fields but MaxDelay, Bundles, Overdraft, BriskRun and ResultBytes must be set.
 type Config struct {
 	Layout   *layout.Layout
 	Size     int // requests, at most MaxQueueSize
@@ -26,6 +25,8 @@ type Config struct {
 	Overdraft int
 	BriskRun  time.Duration // lets a test replace the longest run with which trays are used
 	Counters  *Counters
+	// ResultBytes bounds the outputs of a request that is split. 0 means no bound.
+	ResultBytes int
 }
 
 // Queue holds the requests of one version of a model, for the lanes of all its devices.
@@ -89,7 +90,7 @@ func (q *Queue) CheckSize(r *Request) error {
 // Admit reserves room for a request that passed CheckSize. If it returns nil, Push
 // must follow. It returns ErrClosed after Close or Fail, and ErrQueueFull, both unwrapped.
 func (q *Queue) Admit(r *Request, wait bool) error {
-	r.sampleWait()
+	r.arrive()
 	q.noteWatcher(r)
 	r.charge = oneRequest | charge(r.Bytes)
 	if r.crowded = !q.room.tryInTurn(r.charge); !r.crowded {
@@ -127,13 +128,6 @@ func (q *Queue) watchWaiting() {
 	}
 }
 
-// Answer finishes a request that needs no run, in place of Admit and Push.
-func (q *Queue) Answer(r *Request, outputs tensor.List, err error) {
-	r.begin(held)
-	q.Counters.Ended(err)
-	r.Finish(outputs, err)
-}
-
 // Push queues an admitted request.
 func (q *Queue) Push(r *Request) {
 	r.begin(queued)
@@ -144,7 +138,7 @@ func (q *Queue) Push(r *Request) {
 		r.arrived = time.Now()
 	}
 	if r.Rows > q.MaxRows {
-		q.pushParts(r)
+		q.split(r)
 	} else {
 		q.inbox <- r
 	}
@@ -282,10 +276,13 @@ func (q *Queue) sortChannel() {
 func (q *Queue) wakeIfNeeded() {
 	// The flag goes up before the inbox is read, and a caller sends before it
 	// reads the flag, so one of the two sees the other.
-	if q.publishWake() && (q.pending.count > 0 || q.unsorted() || q.room.drained()) {
+	if q.publishWake() && (q.pending.count > 0 || q.unsorted() || q.ended()) {
 		q.wake(len(q.sleepers) - 1)
 	}
 }
+
+// ended reports whether no lane will get another batch.
+func (q *Queue) ended() bool { return q.room.drained() || q.failure.Load() != nil }
 
 func (q *Queue) publishWake() bool {
 	needed := q.seekers == 0 && len(q.sleepers) > 0

@@ -46,6 +46,7 @@ type Request struct {
 	Inputs   tensor.List // in the model's order; None where an optional one is left out
 	Into     tensor.List // empty, or the caller's outputs in the model's order; None where unwanted
 	Priority Priority
+	NoRows   bool // it is Whole because its batch axis is empty
 	Relays   bool // a goroutine waits for the Owner to wake it, and then calls PassOn
 
 	// What follows is set by Classify.
@@ -56,14 +57,14 @@ type Request struct {
 	key    []byte
 	bucket int // of Length; 0 if it may not be padded
 
-	part        bool    // it is not one caller's request, and its Owner does the counting
-	split       *split  // if it was split
-	bundle      *Bundle // if it is one
-	charge      charge  // what leaving the queue gives back
-	crowded     bool    // it did not find room at once
-	wait        timedWaits
-	cancellable bool
-	state       atomic.Uint32
+	part    bool    // it is not one caller's request, and its Owner does the counting
+	split   *split  // if it was split
+	bundle  *Bundle // if it is one
+	charge  charge  // what leaving the queue gives back
+	crowded bool    // it did not find room at once
+	wait    timedWaits
+	done    <-chan struct{} // of Ctx; nil if that cannot end
+	state   atomic.Uint32
 
 	relay  *relay              // through which the lane that holds it will answer, or nil
 	baton  *relay              // which its caller must pass on
@@ -87,16 +88,25 @@ const (
 )
 
 // Cancellable reports whether the request's context can end.
-func (r *Request) Cancellable() bool { return r.cancellable }
+func (r *Request) Cancellable() bool { return r.done != nil }
+
+// Done is that of Ctx, for a request that has been admitted.
+func (r *Request) Done() <-chan struct{} { return r.done }
 
 // IsPart reports whether r is less or more than one caller's request, and so is not counted itself.
 func (r *Request) IsPart() bool { return r.part }
+
+// IsSplit reports whether r is some of the rows of a caller's request.
+func (r *Request) IsSplit() bool {
+	_, ok := r.Owner.(*part)
+	return ok && !r.Whole
+}
 
 // Positions is the request's share of an element budget.
 func (r *Request) Positions() int { return r.Rows * max(r.Length, 1) }
 
 func (r *Request) move(from, to uint32) bool {
-	return !r.cancellable || r.state.CompareAndSwap(from, to)
+	return r.done == nil || r.state.CompareAndSwap(from, to)
 }
 
 // LetGo tells a held request that the lane no longer uses its memory. It returns
@@ -108,7 +118,7 @@ func (r *Request) Hold() bool { return r.move(running, held) }
 
 // Finish ends a request that the lane holds.
 func (r *Request) Finish(outputs tensor.List, err error) {
-	if r.cancellable {
+	if r.done != nil {
 		r.state.Store(finished)
 	}
 	r.Owner.Finish(outputs, err)
@@ -132,9 +142,15 @@ func (r *Request) Forget(keepForms bool) {
 	r.Ctx, r.Watcher, r.split = nil, nil, nil
 }
 
+// arrive comes before anything is taken for r, so that a context that panics leaves nothing behind.
+func (r *Request) arrive() {
+	r.done = r.Ctx.Done()
+	r.sampleWait()
+}
+
 func (r *Request) begin(state uint32) {
 	r.split, r.lostOn, r.relay = nil, nil, nil
-	if r.cancellable = r.Ctx.Done() != nil; r.cancellable {
+	if r.done != nil {
 		r.state.Store(state)
 	}
 }

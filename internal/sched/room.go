@@ -85,7 +85,7 @@ func (r *room) acquire(ctx context.Context, need charge, wait bool) error {
 	if !wait && !r.closed() {
 		return ErrQueueFull
 	}
-	w := &waiter{need, make(chan error, 1)}
+	w, done := &waiter{need, make(chan error, 1)}, ctx.Done()
 	r.mu.Lock()
 	place := r.waiters.PushBack(w)
 	r.used.Or(uint64(flagWaiting))
@@ -95,7 +95,7 @@ func (r *room) acquire(ctx context.Context, need charge, wait bool) error {
 	select {
 	case err := <-w.outcome:
 		return err
-	case <-ctx.Done():
+	case <-done:
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

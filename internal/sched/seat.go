@@ -152,7 +152,7 @@ func (s *Seat) next(ctx context.Context) bool {
 
 	for s.fault == nil && ctx.Err() == nil {
 		if !s.gatherNearby() && !s.gather() {
-			if q.room.drained() {
+			if q.ended() {
 				break
 			}
 			if !s.linger() {
@@ -170,14 +170,27 @@ func (s *Seat) next(ctx context.Context) bool {
 		if !s.acquireCores(ctx) {
 			continue
 		}
-		if g, _ := s.ripe(); g != nil {
-			s.take(g)
-			s.planRelay()
+		if s.form() {
 			return true
 		}
-		s.cores.Release()
 	}
 	return false
+}
+
+// form takes a batch for the cores that the lane holds, or gives those back.
+func (s *Seat) form() (formed bool) {
+	defer func() {
+		if !formed {
+			s.cores.Release()
+		}
+	}()
+	g, _ := s.ripe()
+	if g == nil {
+		return false
+	}
+	s.take(g)
+	s.planRelay()
+	return true
 }
 
 func (q *Queue) stopSeeking() {

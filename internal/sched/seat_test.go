@@ -28,3 +28,23 @@ func TestAPanicThatReachesTheSeatLeavesNoCallerWaiting(t *testing.T) {
 		}
 	})
 }
+
+func TestAPanicWhileABatchIsFormedLeaksNoCore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, cores := newRig(t, sched.Config{MaxRows: 64, Bundles: true}), sched.NewCores(1)
+		tickets := make([]*ticket, 16)
+		for id := range tickets {
+			tickets[id] = r.request(t.Context(), id, 1, 1)
+			tickets[id].Rows = 0 // The queue divides by this as it chooses a mould.
+			r.send(tickets[id])
+		}
+		if fault := r.Serve(t.Context(), r, cores, sched.Limits{Rows: 64, Positions: 64}); fault == nil || !cores.Idle() {
+			t.Errorf("the lane ended with %v, and its core is free: %v", fault, cores.Idle())
+		}
+		for _, k := range tickets {
+			if err := r.await(k); !errors.Is(err, sched.ErrUnavailable) {
+				t.Errorf("got %v, want ErrUnavailable", err)
+			}
+		}
+	})
+}

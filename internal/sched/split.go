@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -15,36 +16,59 @@ import (
 // maxParts bounds the bookkeeping of a request whose rows take few bytes, or none.
 const maxParts = 1 << 18
 
+// ErrRunWhole, as the error of a part, has the request run again in one piece: the part's answer may depend on the other rows' number.
+var ErrRunWhole = errors.New("the request must not be split")
+
 // split joins the parts of a request that has more rows than one run takes.
 type split struct {
-	queue   *Queue
-	whole   *Request
-	parts   []*Request
-	cancel  context.CancelFunc // spares the remaining parts a run once one has failed
-	inPlace bool               // the parts write straight into the caller's outputs
-	outputs []tensor.List
-	left    atomic.Int64
-	err     atomic.Pointer[error]
+	queue    *Queue
+	whole    *Request
+	parts    []*Request
+	cancel   context.CancelFunc // spares the remaining parts a run once one has failed
+	inPlace  bool               // the parts write straight into the caller's outputs
+	outputs  []tensor.List
+	left     atomic.Int64
+	ctx      context.Context // of the parts
+	runWhole atomic.Bool
+	err      atomic.Pointer[error]
 }
 
 // part is the Owner of one part.
 type part struct {
 	Request
 	split *split
-	index int
+	index int // -1 for the one that holds all rows
 }
 
-func (q *Queue) pushParts(r *Request) {
+// split queues the parts of r.
+func (q *Queue) split(r *Request) {
+	var parts []*Request
+	if err := contain(func() error { parts = q.partsOf(r); return nil }); err != nil {
+		r.split = nil
+		q.room.release(r.charge)
+		q.Counters.Fail(r, err)
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.sortInbox()
+	for _, p := range parts {
+		q.pending.add(p)
+	}
+}
+
+func (q *Queue) partsOf(r *Request) []*Request {
 	count := (r.Rows + q.MaxRows - 1) / q.MaxRows
 	ctx, cancel := context.WithCancel(r.Ctx)
-	s := &split{queue: q, whole: r, cancel: cancel, inPlace: q.fillsInPlace(r), outputs: make([]tensor.List, count)}
+	s := &split{queue: q, whole: r, ctx: ctx, inPlace: q.fillsInPlace(r), outputs: make([]tensor.List, count)}
+	s.cancel = func() { catch.Panic(cancel) } // It calls the caller's context.
 	s.left.Store(int64(count))
 	r.split, s.parts = s, make([]*Request, count)
 	for i := range count {
 		start := i * q.MaxRows
 		rows := min(q.MaxRows, r.Rows-start)
 		p := &part{split: s, index: i}
-		p.Ctx, p.Owner, p.Priority, p.part, p.arrived = ctx, p, r.Priority, true, r.arrived
+		p.Ctx, p.done, p.Owner, p.Priority, p.part, p.arrived = ctx, ctx.Done(), p, r.Priority, true, r.arrived
 		p.Inputs = someRows(r.Inputs, q.Layout.Inputs, start, rows)
 		if s.inPlace {
 			p.Into = someRows(r.Into, q.Layout.Outputs, start, rows)
@@ -58,13 +82,7 @@ func (q *Queue) pushParts(r *Request) {
 	}
 	s.parts[0].wait = r.wait
 	s.parts[count-1].charge, s.parts[count-1].Watcher = r.charge, r.Watcher
-
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.sortInbox()
-	for _, p := range s.parts {
-		q.pending.add(p)
-	}
+	return s.parts
 }
 
 func (q *Queue) fillsInPlace(r *Request) bool {
@@ -95,17 +113,68 @@ func someRows(tensors tensor.List, axes []layout.Axes, start, rows int) tensor.L
 // Finish records the part's result, and finishes the whole request after the last.
 func (p *part) Finish(outputs tensor.List, err error) {
 	s := p.split
-	s.outputs[p.index] = outputs
+	switch {
+	case p.index < 0:
+		if err != nil {
+			_, _, ended := inspect(s.whole.Ctx)
+			err = cmp.Or(ended, err)
+		}
+		s.finish(outputs, err)
+		return
+	case errors.Is(err, ErrRunWhole):
+		s.runWhole.Store(true)
+		err = nil
+	case err == nil:
+		err = p.checkSize(outputs)
+	}
+	if err == nil {
+		s.outputs[p.index] = outputs
+	}
 	if failure := err; err != nil && s.err.CompareAndSwap(nil, &failure) {
 		s.cancel()
 	}
 	if s.left.Add(-1) > 0 {
 		return
 	}
+	if s.runWhole.Load() && s.err.Load() == nil {
+		s.queueWhole()
+		return
+	}
+	err = contain(func() (err error) {
+		outputs, err = s.join()
+		return err
+	})
+	s.finish(outputs, err)
+}
+
+func (s *split) finish(outputs tensor.List, err error) {
 	s.cancel()
-	outputs, err = s.join()
 	s.queue.Counters.Ended(err)
 	s.whole.Owner.Finish(outputs, err)
+}
+
+// queueWhole queues one more part, which holds all rows.
+func (s *split) queueWhole() {
+	clear(s.outputs)
+	r, p := s.whole, &part{split: s, index: -1}
+	p.Ctx, p.done, p.Owner, p.Priority, p.part = s.ctx, s.ctx.Done(), p, r.Priority, true
+	p.Inputs, p.Into, p.Bytes, p.Rows, p.Whole = r.Inputs, r.Into, r.Bytes, 1, true
+	p.begin(held)
+	s.queue.requeue(&p.Request, nil)
+	context.AfterFunc(s.ctx, func() { s.queue.Cancel(&p.Request) })
+}
+
+// checkSize refuses a request as soon as one part's outputs show that all would be too large.
+func (p *part) checkSize(outputs tensor.List) error {
+	s, bytes := p.split, 0
+	for i := range outputs {
+		bytes += SizeAt(&outputs[i])
+	}
+	if limit := s.queue.ResultBytes; limit > 0 && !s.inPlace && p.Rows == s.queue.MaxRows && bytes > limit/(s.whole.Rows/p.Rows) {
+		return fmt.Errorf("%w: %d of its %d rows gave %d bytes, and all may give %d; send fewer rows at once, or raise the arena's cap",
+			ErrTooLarge, p.Rows, s.whole.Rows, bytes, limit)
+	}
+	return nil
 }
 
 func (s *split) join() (tensor.List, error) {

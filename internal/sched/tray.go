@@ -60,7 +60,7 @@ func (q *Queue) Brisk(r *Request) bool {
 // Offer is Admit and Push in one, for a request for which the queue is Brisk. It returns
 // false, with r not admitted, unless room is plentiful.
 func (q *Queue) Offer(r *Request) bool {
-	r.sampleWait()
+	r.arrive()
 	q.noteWatcher(r)
 	r.charge, r.crowded = oneRequest|charge(r.Bytes), false
 	i := q.nearbyTray()
@@ -81,7 +81,7 @@ func (q *Queue) Offer(r *Request) bool {
 // Join is Offer for inputs that fit the mould, and a context that has not ended. It adds
 // them to the nearby tray's bundle, and returns that, or nil. The caller then waits for [Bundle.Done].
 func (m *Mould) Join(ctx context.Context, inputs []tensor.Tensor) (b *Bundle, place int) {
-	q := m.queue
+	q, cancellable := m.queue, ctx.Done() != nil // A context is the caller's code, so it is not called under the lock.
 	i := q.nearbyTray()
 	t := &q.trays[i]
 	t.mu.Lock()
@@ -92,7 +92,7 @@ func (m *Mould) Join(ctx context.Context, inputs []tensor.Tensor) (b *Bundle, pl
 	if b = t.open; b == nil || b.mould != m || b.Full() {
 		b = m.openIn(i)
 	}
-	place = b.Add(ctx, inputs)
+	place = b.add(ctx, cancellable, inputs)
 	t.grow(m.rows, q.MaxRows)
 	t.mu.Unlock()
 	q.announce()

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -39,6 +40,7 @@ func (b *Bundle) unpack(state uint32) []piece {
 		p.Priority, p.Rows, p.Bytes, p.key = Normal, m.rows, m.bytes, m.key
 		if p.Ctx = context.Background(); place < len(b.roster.contexts) && b.roster.contexts[place] != nil {
 			p.Ctx = b.roster.contexts[place]
+			catch.Panic(func() { p.done = p.Ctx.Done() }) // The member itself watches the channel that it first got.
 		}
 		p.Inputs = inputs[place*count:][:count:count]
 		for i := range p.Inputs {

@@ -239,8 +239,8 @@ func TestORTFormat(t *testing.T) {
 	must(t, err)
 	saver.Close()
 	m := open(t, Source{Path: path}, WeightOptions{})
-	if m.File() != nil {
-		t.Error("a .ort file was parsed")
+	if len(m.File().Graph.Nodes) == 0 {
+		t.Error("the graph of a .ort file was not read")
 	}
 	answers(t, start(t, m), want, x)
 }

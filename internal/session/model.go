@@ -48,7 +48,7 @@ func Open(ctx context.Context, src Source, w WeightOptions) (*Model, error) {
 	return &Model{name: src.String(), version: v}, nil
 }
 
-// File returns the parsed model, or nil if it is in a format that only ORT reads.
+// File returns the parsed model, without the checks that its sessions get.
 // Its tensors' values may be read until Close.
 func (m *Model) File() *onnxfile.Model { return m.version.parsed }
 
@@ -72,8 +72,7 @@ func (m *Model) Constant(t *onnxfile.Tensor) (tensor.Tensor, error) {
 	return file.Tensor(externalWeight(t))
 }
 
-// WeightBytes returns the size of the model's constant tensors and lists, or of its file if
-// only ORT reads that.
+// WeightBytes returns the size of the model's constant tensors and lists.
 func (m *Model) WeightBytes() int64 { return m.version.weightBytes }
 
 // Clone returns another reference to the same version. That of a closed model is closed.

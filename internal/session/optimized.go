@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/tensor"
 	"github.com/ortlane/ortlane/runtime/weightcache"
@@ -42,7 +43,7 @@ func rewritesMuch(m *onnxfile.Model, weightBytes int64) bool {
 		if len(n.Subgraphs()) > 0 {
 			return false
 		}
-		if operator(n) == "Conv" && len(n.Inputs) > 1 {
+		if n.Operator() == "Conv" && len(n.Inputs) > 1 {
 			filters[n.Inputs[1]] = true
 		}
 	}
@@ -60,18 +61,18 @@ func rewritesMuch(m *onnxfile.Model, weightBytes int64) bool {
 
 // buildOptimized builds a session from the optimised model. It returns nil if that
 // cannot be done, as without a writable folder; the usual way still works then.
-func (v *version) buildOptimized(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions) *cgo.Session {
-	if v.optimized == nil || v.sessions.Load() < 2 || settings.Optimization == cgo.OptimizeNone ||
+func (v *version) buildOptimized(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions, graph guard.Graph) *cgo.Session {
+	if v.optimized == nil || graph == guard.Fallback || v.sessions.Load() < 2 || settings.Optimization == cgo.OptimizeNone ||
 		len(settings.Providers)+len(settings.CustomOpLibraries) > 0 || settings.ProfilePrefix+settings.OptimizedModelPath != "" {
 		return nil
 	}
-	saved, specs := v.optimizedFor(ctx, env, settings)
+	saved, specs := v.optimizedFor(ctx, env, settings, graph)
 	if saved == nil {
 		return nil
 	}
 	defer saved.trim()
 	settings.Optimization = cgo.OptimizeNone
-	native, err := saved.buildFromStub(ctx, env, settings)
+	native, err := saved.buildFromStub(ctx, env, settings, graph)
 	if err != nil || !reflect.DeepEqual(signature(native), specs) {
 		native.Close()
 		return nil
@@ -83,7 +84,7 @@ func signature(s *cgo.Session) []tensor.Spec {
 	return slices.Concat(s.Inputs(), s.OverridableInitializers(), s.Outputs())
 }
 
-func (v *version) optimizedFor(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions) (*version, []tensor.Spec) {
+func (v *version) optimizedFor(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions, graph guard.Graph) (*version, []tensor.Spec) {
 	o := v.optimized
 	select {
 	case o.turn <- struct{}{}:
@@ -91,9 +92,9 @@ func (v *version) optimizedFor(ctx context.Context, env *cgo.Env, settings cgo.S
 	case <-ctx.Done():
 		return nil, nil
 	}
-	key := fmt.Sprint(settings.Optimization, settings.Config)
+	key := fmt.Sprint(settings.Optimization, settings.Config, graph)
 	if o.settings == "" {
-		err := v.saveOptimized(ctx, env, settings)
+		err := v.saveOptimized(ctx, env, settings, graph)
 		if err != nil && ctx.Err() != nil {
 			return nil, nil // The next caller tries again.
 		}
@@ -108,7 +109,7 @@ func (v *version) optimizedFor(ctx context.Context, env *cgo.Env, settings cgo.S
 	return o.version, o.specs
 }
 
-func (v *version) saveOptimized(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions) error {
+func (v *version) saveOptimized(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions, graph guard.Graph) error {
 	dir, err := os.MkdirTemp("", "ortlane-optimized-")
 	if err != nil {
 		return err
@@ -116,7 +117,7 @@ func (v *version) saveOptimized(ctx context.Context, env *cgo.Env, settings cgo.
 	defer os.RemoveAll(dir)
 	settings.OptimizedModelPath = filepath.Join(dir, "saved.onnx")
 	settings.LogLevel = cgo.LogError // ORT warns that the file suits only this processor.
-	native, err := v.buildFromStub(ctx, env, settings)
+	native, err := v.buildFromStub(ctx, env, settings, graph)
 	if err != nil {
 		return err
 	}
@@ -127,7 +128,7 @@ func (v *version) saveOptimized(ctx context.Context, env *cgo.Env, settings cgo.
 	if err := errors.Join(v.verify(), alignWeights(ctx, settings.OptimizedModelPath, aligned)); err != nil {
 		return err
 	}
-	v.optimized.version, err = openVersion(ctx, Source{Path: aligned}, WeightOptions{Unpacked: v.options.Unpacked})
+	v.optimized.version, err = openVersion(ctx, Source{Path: aligned, checked: true}, WeightOptions{Unpacked: v.options.Unpacked})
 	return err
 }
 

@@ -40,13 +40,6 @@ var weightInputs = map[string]int{
 	"com.microsoft.nchwc.Conv": 1,
 }
 
-func operator(n *onnxfile.Node) string {
-	if n.Domain == "" {
-		return n.OpType
-	}
-	return n.Domain + "." + n.OpType
-}
-
 // names is how a graph and those nested in it define and use each name.
 type names struct {
 	definitions map[string]int
@@ -64,7 +57,7 @@ func namesIn(scope *onnxfile.Graph) names {
 			n.outputs[out.Name] = true
 		}
 		for _, node := range g.Nodes {
-			first, known := weightInputs[operator(node)]
+			first, known := weightInputs[node.Operator()]
 			for i, in := range node.Inputs {
 				n.rewritable[in] = n.rewritable[in] || !known || i < first
 			}
@@ -122,7 +115,7 @@ func planWeights(m *onnxfile.Model) []weight {
 	}
 	for _, node := range m.Graph.Nodes {
 		// ORT turns these into initializers as it loads.
-		if value := node.Attribute("value"); operator(node) == "Constant" && len(node.Outputs) == 1 &&
+		if value := node.Attribute("value"); node.Operator() == "Constant" && len(node.Outputs) == 1 &&
 			len(node.Attributes) == 1 && value != nil && value.Type == onnxfile.AttrTensor && value.Tensor != nil {
 			p.addMain(value.Tensor, node.Outputs[0])
 		}

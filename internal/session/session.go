@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -15,6 +16,7 @@ import (
 
 // Options says how to build a session.
 type Options struct {
+	Graph       guard.Graph  // says which checks the session's graph gets
 	Threads     int          // intra-op threads, the caller's included; 0 means 1
 	NoSpin      bool         // those threads sleep as soon as they have no work
 	Logger      *slog.Logger // nil means the Env's
@@ -28,13 +30,16 @@ type Options struct {
 // Session is an ORT session, with a hold on the mappings that it reads.
 type Session struct {
 	*cgo.Session
+	// GuardsEmptyInputs is set if a request with an empty input needs a session on the [guard.Fallback] graph.
+	GuardsEmptyInputs bool
+
 	inputs, outputs []tensor.Spec
 	release         func()
 }
 
 // NewSession builds a session. It fails with weightcache.ErrChanged if a file of
 // external data has been written to since Open. Its errors leave naming the model to the caller.
-func (m *Model) NewSession(ctx context.Context, env *cgo.Env, o Options) (*Session, error) {
+func (m *Model) NewSession(ctx context.Context, env *cgo.Env, o Options) (s *Session, err error) {
 	if !m.acquire() {
 		return nil, errClosed
 	}
@@ -45,16 +50,22 @@ func (m *Model) NewSession(ctx context.Context, env *cgo.Env, o Options) (*Sessi
 		v.release()
 		cgo.TrimHeap()
 	})
-	native, err := v.build(ctx, env, o)
+	defer func() {
+		if s == nil {
+			release()
+		}
+	}()
+	checks, err := v.checks()
 	if err != nil {
-		release()
 		return nil, err
 	}
-	s := &Session{Session: native, inputs: native.Inputs(), outputs: native.Outputs(), release: release}
-	if v.parsed != nil {
-		settleRanks(s.inputs, v.parsed.Graph.Inputs)
-		settleRanks(s.outputs, v.parsed.Graph.Outputs)
+	native, err := v.build(ctx, env, o)
+	if err != nil {
+		return nil, err
 	}
+	s = &Session{Session: native, GuardsEmptyInputs: checks.GuardsEmptyInputs, inputs: native.Inputs(), outputs: native.Outputs(), release: release}
+	settleRanks(s.inputs, v.parsed.Graph.Inputs)
+	settleRanks(s.outputs, v.parsed.Graph.Outputs)
 	return s, nil
 }
 
@@ -101,12 +112,12 @@ func (v *version) build(ctx context.Context, env *cgo.Env, o Options) (*cgo.Sess
 		return nil, err
 	}
 	defer v.trim()
-	native := v.buildOptimized(ctx, env, settings)
+	native := v.buildOptimized(ctx, env, settings, o.Graph)
 	if native == nil {
-		native, err = v.buildFromStub(ctx, env, settings)
+		native, err = v.buildFromStub(ctx, env, settings, o.Graph)
 	}
 	if err != nil && ctx.Err() == nil && len(v.buffers) > 0 {
-		native, err = v.buildUnshared(ctx, env, settings, err)
+		native, err = v.buildUnshared(ctx, env, settings, o.Graph, err)
 	}
 	if err != nil {
 		return nil, err
@@ -118,7 +129,11 @@ func (v *version) build(ctx context.Context, env *cgo.Env, o Options) (*cgo.Sess
 	return native, nil
 }
 
-func (v *version) buildFromStub(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions) (*cgo.Session, error) {
+func (v *version) buildFromStub(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions, graph guard.Graph) (*cgo.Session, error) {
+	checks, err := v.checks()
+	if err != nil {
+		return nil, err
+	}
 	settings.AddExternalInitializersFromFilesInMemory(v.buffers)
 	// Other providers rewrite weights in ways of their own, under the same names.
 	if len(settings.Providers) == 0 && len(v.fixed) > 0 {
@@ -128,17 +143,21 @@ func (v *version) buildFromStub(ctx context.Context, env *cgo.Env, settings cgo.
 		}
 		defer done()
 	}
-	return env.NewSessionFromBytes(ctx, v.stub, settings)
+	return env.NewSessionFromBytes(ctx, checks.Apply(graph), settings)
 }
 
 // buildUnshared gives ORT every weight inline, for the rare model whose shape
 // inference reads a large constant. If this fails too, the fault is the model's.
-func (v *version) buildUnshared(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions, cause error) (*cgo.Session, error) {
+func (v *version) buildUnshared(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions, graph guard.Graph, cause error) (*cgo.Session, error) {
 	whole, err := v.stubWith(map[*onnxfile.Tensor]onnxfile.Edit{})
 	if err != nil {
 		return nil, cause
 	}
-	native, err := env.NewSessionFromBytes(ctx, whole, settings)
+	checks, err := v.plan(whole)
+	if err != nil {
+		return nil, cause
+	}
+	native, err := env.NewSessionFromBytes(ctx, checks.Apply(graph), settings)
 	if err == nil {
 		cmp.Or(settings.Logger, slog.Default()).WarnContext(ctx, "the model loads only with a private copy of its weights", "cause", cause)
 	}

@@ -18,6 +18,10 @@ type Source struct {
 	Bytes []byte // may be changed once Open has returned
 	FS    fs.FS
 	Dir   string // the folder on disk of the external data of a model in Bytes
+	// CustomOpLibraries are those that a model in ORT's own format needs, to be read.
+	CustomOpLibraries []string
+
+	checked bool // the graph has its guards already
 }
 
 // String names the model in messages.

@@ -8,6 +8,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/catch"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/weightcache"
 )
@@ -24,7 +27,9 @@ type version struct {
 	weightBytes int64
 
 	stub    []byte
-	buffers map[string][]byte // by the locations that the stub gives
+	checked bool                        // it has its guards already
+	checks  func() (*guard.Plan, error) // of the stub; it needs ORT to be loaded
+	buffers map[string][]byte           // by the locations that the stub gives
 	fixed   []fixedWeight
 
 	packed    packedWeights
@@ -57,11 +62,11 @@ func openVersion(ctx context.Context, src Source, w WeightOptions) (*version, er
 		return nil, err
 	}
 	v := &version{options: w, files: []*weightcache.File{file}, external: map[string]*weightcache.File{}}
-	if err := v.read(ctx, src); err != nil {
+	if err := catch.Error(func() error { return v.read(ctx, src) }); err != nil {
 		v.free()
 		return nil, fmt.Errorf("%s: %w", src, err)
 	}
-	v.key = fmt.Sprint(w)
+	v.key = fmt.Sprint(w, v.checked)
 	for _, f := range v.files {
 		v.key += fmt.Sprint(" ", f.ID())
 	}
@@ -81,12 +86,16 @@ func openVersion(ctx context.Context, src Source, w WeightOptions) (*version, er
 
 // read parses the model, maps its external data and writes its stub.
 func (v *version) read(ctx context.Context, src Source) (err error) {
-	data := v.files[0].Bytes()
-	if onnxfile.IsORTFormat(data) {
-		v.stub, v.weightBytes = data, int64(len(data))
-		return nil
+	v.checked, v.checks = src.checked, sync.OnceValues(func() (*guard.Plan, error) { return v.plan(v.stub) })
+	if onnxfile.IsORTFormat(v.files[0].Bytes()) {
+		converted, err := fromORTFormat(ctx, v.files[0], src.CustomOpLibraries)
+		if err != nil {
+			return err
+		}
+		_ = v.files[0].Close() // Nothing can be done about a failure to unmap.
+		v.files[0] = converted
 	}
-	if v.parsed, err = onnxfile.Parse(data); err != nil {
+	if v.parsed, err = onnxfile.Parse(v.files[0].Bytes()); err != nil {
 		return err
 	}
 	for t := range v.parsed.Tensors() {
@@ -205,6 +214,20 @@ func (v *version) stubWith(edits map[*onnxfile.Tensor]onnxfile.Edit) ([]byte, er
 		return v.files[0].Bytes(), nil
 	}
 	return v.parsed.Stub(edits), nil
+}
+
+// plan returns the checks of a stub, in which all small constants are at hand.
+func (v *version) plan(stub []byte) (_ *guard.Plan, err error) {
+	m := v.parsed
+	if &stub[0] != &m.Bytes()[0] {
+		if m, err = onnxfile.Parse(stub); err != nil {
+			return nil, err
+		}
+	}
+	if v.checked {
+		return guard.Unchecked(m), nil
+	}
+	return guard.NewPlan(m, cgo.Loaded().APIVersion()), nil
 }
 
 // verify returns an error if a file was changed under its mapping.

@@ -1,21 +1,33 @@
 package supervisor
 
 import (
+	"errors"
 	"time"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/sysmem"
 	"github.com/ortlane/ortlane/runtime/alloc"
 )
 
 const defaultShrinkAfter = time.Minute
 
-// ArenaStats returns the counters of the device's arena.
-func (s *Supervisor) ArenaStats() (stats alloc.Stats, err error) {
-	err = s.ask(func() (err error) {
-		stats, err = s.arena.Stats()
-		return err
-	})
+// ArenaStats returns the counters of the device's arena. It does not wait for the supervisor's goroutine.
+func (s *Supervisor) ArenaStats() (alloc.Stats, error) {
+	stats, err := s.arena.Stats()
+	if errors.Is(err, cgo.ErrClosed) {
+		err = ErrStopped
+	}
 	return stats, err
+}
+
+// ResultBytes bounds the outputs of one request, which are copied once or twice on their way to its caller.
+func (s *Supervisor) ResultBytes() int { return max(sysmem.Limit()/4, int(s.arenaLimit/2)) }
+
+// reclaim shrinks the arena for a run that found no room, and returns what it still holds.
+func (s *Supervisor) reclaim() int64 {
+	_ = s.ShrinkArena() // If it fails, so does the run, with a better message.
+	stats, _ := s.ArenaStats()
+	return stats.TotalAllocated
 }
 
 // ShrinkArena gives the arena's idle regions back to the system.

@@ -7,9 +7,6 @@ import (
 	"github.com/ortlane/ortlane/runtime/lane"
 )
 
-// maxSpareBytes is the most that a lane may hold in buffers and still be kept for the next lease.
-const maxSpareBytes = 64 << 20
-
 // CheckOut lends a lane that serves no queue. It must be checked in, and the placement
 // must not have been unloaded.
 func (p *Placement) CheckOut() (l *lane.Lane, err error) {
@@ -25,11 +22,14 @@ func (p *Placement) CheckOut() (l *lane.Lane, err error) {
 	return l, err
 }
 
-// CheckIn takes a lane back, and keeps a few reusable ones with their bindings.
+// CheckIn takes a lane back, and keeps a few reusable ones, without their buffers.
 func (p *Placement) CheckIn(l *lane.Lane, reusable bool) {
+	if reusable {
+		l.Reset()
+	}
 	p.supervisor.tell(func() {
 		p.lent.Add(-1)
-		if reusable && !p.unloading && len(p.spare) < p.config.Lanes && l.Stats().BufferBytes <= maxSpareBytes {
+		if reusable && !p.unloading && len(p.spare) < p.config.Lanes {
 			p.spare = append(p.spare, l)
 			return
 		}

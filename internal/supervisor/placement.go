@@ -4,12 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/cudalibs"
+	"github.com/ortlane/ortlane/internal/executor"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/internal/session"
 	"github.com/ortlane/ortlane/runtime/lane"
@@ -17,10 +22,11 @@ import (
 
 // LoadConfig says how to place a model on a device.
 type LoadConfig struct {
-	Threads   int  // of a run; 0 for the device's choice
-	Lanes     int  // 0 for the device's choice
-	MayWiden  bool // a heavy run on an idle device may use more threads, through a second session
-	NoSpin    bool // idle lanes and threads sleep at once
+	Threads   int         // of a run; 0 for the device's choice
+	Lanes     int         // 0 for the device's choice
+	MayWiden  bool        // a heavy run on an idle device may use more threads, through a second session
+	NoSpin    bool        // idle lanes and threads sleep at once
+	Graph     guard.Graph // the main one
 	Configure func(*cgo.SessionOptions) error
 	Lane      lane.Config
 	Logger    *slog.Logger
@@ -35,7 +41,9 @@ type Placement struct {
 	session    *session.Session
 	config     LoadConfig
 	cores      sched.Cores
+	arena      *executor.Arena
 	logger     *slog.Logger
+	fallback   *Fallback
 	wide       *wideLane // nil if the model never gets one
 
 	serving     context.Context
@@ -62,9 +70,10 @@ func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadCon
 		share, cfg.Configure = 1, s.onProvider(cfg.Configure)
 	}
 	cfg.Lanes = cmp.Or(cfg.Lanes, max(1, s.cores.Total()/share))
+	cfg.Lane.MaxResultBytes = s.ResultBytes()
 	p := &Placement{
 		supervisor: s, config: cfg, cores: s.cores.Each(share), logger: cfg.Logger.With("device", s.Name()),
-		lanesEnded: make(chan struct{}), lanes: map[*lane.Lane]func() bool{},
+		arena: executor.NewArena(s.arenaLimit, s.reclaim), lanesEnded: make(chan struct{}), lanes: map[*lane.Lane]func() bool{},
 	}
 	built := make(chan error, 1)
 	// Building takes seconds, so a child does it and the mailbox stays free.
@@ -72,7 +81,7 @@ func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadCon
 		if err := load(&s.lost); err != nil {
 			return err
 		}
-		s.children.Go(func() { built <- p.build(ctx, model) })
+		s.children.Go(func() { built <- catch.Error(func() error { return p.build(ctx, model) }) })
 		return nil
 	})
 	if err == nil {
@@ -86,14 +95,10 @@ func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadCon
 
 func (p *Placement) build(ctx context.Context, model *session.Model) (err error) {
 	s := p.supervisor
-	p.session, err = model.NewSession(ctx, s.env, p.sessionOptions(p.config.Threads))
-	if s.OnGPU() {
-		s.cuda.RestoreSignals()
-		err = cudalibs.Explain(err)
-	}
-	if err != nil {
+	if p.session, err = p.newSession(ctx, model, p.sessionOptions(p.config.Threads)); err != nil {
 		return err
 	}
+	p.fallback = &Fallback{placement: p, model: model.Clone(), guardsEmptyInputs: p.session.GuardsEmptyInputs}
 	s.tell(func() {
 		s.placements[p] = struct{}{}
 		p.serving, p.stopServing = context.WithCancel(p.config.Wanted)
@@ -102,8 +107,21 @@ func (p *Placement) build(ctx context.Context, model *session.Model) (err error)
 	return nil
 }
 
+func (p *Placement) newSession(ctx context.Context, model *session.Model, options session.Options) (*session.Session, error) {
+	s := p.supervisor
+	built, err := model.NewSession(ctx, s.env, options)
+	if s.OnGPU() {
+		s.cuda.RestoreSignals()
+		err = cudalibs.Explain(err)
+	}
+	if err != nil && strings.Contains(err.Error(), "is smaller than requested bytes") {
+		err = fmt.Errorf("the arena has no room for the model's weights; raise its cap: %w", err)
+	}
+	return built, err
+}
+
 func (p *Placement) sessionOptions(threads int) session.Options {
-	return session.Options{Threads: threads, NoSpin: p.config.NoSpin, Logger: p.logger, SharedArena: true, Configure: p.config.Configure}
+	return session.Options{Graph: p.config.Graph, Threads: threads, NoSpin: p.config.NoSpin, Logger: p.logger, SharedArena: true, Configure: p.config.Configure}
 }
 
 // Session returns the session, for reading its signature.
@@ -156,7 +174,11 @@ func (p *Placement) newLaneOn(built *session.Session) (*lane.Lane, error) {
 	if err := load(&p.supervisor.lost); err != nil {
 		return nil, err
 	}
-	l, err := lane.New(built.Session, p.config.Lane)
+	var l *lane.Lane
+	err := catch.Error(func() (err error) {
+		l, err = lane.New(built.Session, p.config.Lane)
+		return err
+	})
 	if errors.Is(err, lane.ErrDeviceLost) {
 		p.supervisor.takeOutOfService(err)
 	}
@@ -178,6 +200,7 @@ func (p *Placement) releaseIfUnused() {
 		return
 	}
 	p.stopServing()
+	p.fallback.close()
 	p.session.Close()
 	delete(p.supervisor.placements, p)
 	cgo.TrimHeap()

@@ -8,6 +8,7 @@ import (
 	"runtime/pprof"
 	"time"
 
+	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/executor"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime/lane"
@@ -92,7 +93,13 @@ func (p *Placement) startLane(slot *slot) {
 		p.laneEnded(slot, err)
 		return
 	}
-	traced, runner := p.newRunner(l, p.cores)
+	var traced sched.Runner
+	var runner *executor.Executor
+	if recovered := catch.Panic(func() { traced, runner = p.newRunner(l, p.cores) }); recovered != nil {
+		p.closeLane(l)
+		p.laneEnded(slot, recovered.AsError())
+		return
+	}
 	limits, labels := p.limits(), pprof.Labels("model", p.service.Model, "device", s.Name())
 	p.lanesUp.Add(1)
 	s.children.Go(func() {
@@ -117,8 +124,7 @@ func (p *Placement) newRunner(l *lane.Lane, cores sched.Cores) (sched.Runner, *e
 		steps = p.service.Wrap(l)
 	}
 	cfg := executor.Config{
-		Layout: queue.Layout, Counters: queue.Counters, Cores: cores, DirectBytes: directBytes,
-		Reclaim: func() { _ = s.ShrinkArena() }, // If it fails, so does the retry, with a better message.
+		Layout: queue.Layout, Counters: queue.Counters, Cores: cores, Arena: p.arena, Fallback: p.fallback, DirectBytes: directBytes,
 	}
 	if s.OnGPU() {
 		p.tuneForGPU(&cfg)
@@ -162,7 +168,7 @@ func (p *Placement) laneEnded(slot *slot, fault error) {
 
 func (p *Placement) vacate() {
 	if p.slots--; p.slots == 0 {
+		defer close(p.lanesEnded)
 		p.service.Ended(load(&p.fault))
-		close(p.lanesEnded)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/sourcegraph/conc"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime/alloc"
 	"github.com/ortlane/ortlane/runtime/device"
@@ -35,10 +36,12 @@ type Supervisor struct {
 	stopped chan struct{}
 	lost    atomic.Pointer[error]
 	cuda    *cgo.CUDA // nil on the CPU
+	// The supervisor's goroutine opens and closes the arena; any may read its counters.
+	arena      *alloc.SharedArena
+	arenaLimit int64
 
 	// Owned by the supervisor's goroutine.
 	env        *cgo.Env
-	arena      *alloc.SharedArena
 	placements map[*Placement]struct{}
 	children   conc.WaitGroup // lanes, and sessions being built
 	idle       idleWatch
@@ -85,7 +88,7 @@ func (s *Supervisor) run() {
 	for !s.stopping {
 		select {
 		case m := <-s.mailbox:
-			m.reply <- m.handle()
+			m.reply <- catch.Error(m.handle)
 		case <-ticks:
 			s.shrinkIfIdle()
 		}
@@ -112,7 +115,9 @@ func (s *Supervisor) ask(handle func() error) error {
 // tell is ask for a message that cannot fail, about a placement that is not yet
 // released: the supervisor outlives those.
 func (s *Supervisor) tell(handle func()) {
-	_ = s.ask(func() error { handle(); return nil })
+	if err := s.ask(func() error { handle(); return nil }); errors.Is(err, catch.ErrPanic) {
+		s.logger.Error("the supervisor panicked", "error", err)
+	}
 }
 
 func (s *Supervisor) open(library *cgo.Library) (err error) {
@@ -120,9 +125,15 @@ func (s *Supervisor) open(library *cgo.Library) (err error) {
 		return err
 	}
 	if s.OnGPU() {
-		return s.openGPU(library)
+		err = s.openGPU(library)
+	} else {
+		s.arena, err = alloc.Register(s.env, alloc.CPU(), s.config.Arena)
 	}
-	s.arena, err = alloc.Register(s.env, alloc.CPU(), s.config.Arena)
+	if err != nil {
+		return err
+	}
+	stats, err := s.arena.Stats()
+	s.arenaLimit = stats.Limit
 	return err
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/cudalibs"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
@@ -24,9 +25,13 @@ func IsDeviceFault(err error) bool {
 // sample is a request in the model's order. It may be a wrong guess, so only a fault of
 // the device is an error.
 func (p *Placement) WarmLanes(ctx context.Context, plan *layout.Layout, maxRows int, sample tensor.List) error {
-	if !p.supervisor.OnGPU() {
+	if !p.supervisor.OnGPU() || p.fallback.Needed(sample) {
 		return nil
 	}
+	return catch.Error(func() error { return p.warmLanes(ctx, plan, maxRows, sample) })
+}
+
+func (p *Placement) warmLanes(ctx context.Context, plan *layout.Layout, maxRows int, sample tensor.List) error {
 	request := sched.Request{Inputs: sample}
 	request.Classify(plan)
 	sizes := []int{0} // as it is

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 
+	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/internal/session"
 	"github.com/ortlane/ortlane/runtime/lane"
@@ -42,7 +43,7 @@ func (p *Placement) planWide(model *session.Model) {
 		defer w.model.Close()
 		select {
 		case <-w.ordered:
-			if err := p.buildWide(ctx); err != nil && ctx.Err() == nil {
+			if err := catch.Error(func() error { return p.buildWide(ctx) }); err != nil && ctx.Err() == nil {
 				p.logger.Warn("lone requests stay on one core", "error", err)
 			}
 		case <-ctx.Done():
@@ -52,7 +53,7 @@ func (p *Placement) planWide(model *session.Model) {
 
 func (p *Placement) buildWide(ctx context.Context) error {
 	s, w := p.supervisor, p.wide
-	built, err := w.model.NewSession(ctx, s.env, p.sessionOptions(w.threads))
+	built, err := p.newSession(ctx, w.model, p.sessionOptions(w.threads))
 	if err != nil {
 		return err
 	}

@@ -45,6 +45,9 @@ func MapOf(name string, key tensor.Type, value tensor.Spec) tensor.Spec {
 }
 
 func encodeValueInfo(s tensor.Spec) message {
+	if s.Type == tensor.Undefined {
+		return message{}.string(1, s.Name) // ORT infers the type.
+	}
 	return message{}.string(1, s.Name).bytes(2, encodeType(s))
 }
 

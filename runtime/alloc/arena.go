@@ -23,11 +23,12 @@ const (
 	GrowAsRequested
 )
 
-// Arena holds the settings of a device's memory pool. A zero field leaves ONNX Runtime's
-// default, so the zero Arena has no cap and grows by powers of two.
+// Arena holds the settings of a device's memory pool. The zero Arena grows by powers of
+// two, and its other fields leave ONNX Runtime's defaults.
 type Arena struct {
 	// MaxBytes caps the arena's growth: an allocation beyond it fails at once.
-	// It is no limit on the process, and weights may go around it.
+	// It is no limit on the process, and weights may go around it. On the CPU, 0 means half
+	// of the container's or the machine's memory, and on a GPU no cap.
 	MaxBytes int
 	Growth   Growth
 	// FirstChunkBytes is the least size of the first region, under GrowPowerOfTwo.

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/sysmem"
 )
 
 // SharedArena is a counted reference to a device's one arena. Sessions draw from it if
@@ -41,7 +42,11 @@ func Register(env *cgo.Env, memory Memory, settings Arena) (*SharedArena, error)
 	arena := registry.arenas[memory]
 	switch {
 	case arena == nil:
-		native, err := env.RegisterArena(memory, settings.settings())
+		keys := settings.settings()
+		if memory.HostAccessible() && keys[keyMaxBytes] == 0 {
+			keys[keyMaxBytes] = sysmem.Limit() / 2 // The rest is for weights, results and the program.
+		}
+		native, err := env.RegisterArena(memory, keys)
 		if err != nil {
 			return nil, err
 		}
@@ -62,7 +67,7 @@ func Register(env *cgo.Env, memory Memory, settings Arena) (*SharedArena, error)
 
 // claimFirstRegion keeps the first region of an arena that doubles small. ORT never frees
 // that region, and would make it as large as the first allocation, however large. Under a
-// cap it is left unclaimed, since it would take from the largest allocation that fits.
+// chosen cap it is left unclaimed, since it would take from the largest allocation that fits.
 func claimFirstRegion(arena *cgo.SharedArena, settings Arena) error {
 	if keys := settings.settings(); keys[keyGrowth] != int(GrowPowerOfTwo) || keys[keyMaxBytes] > 0 {
 		return nil

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/cudalibs"
+	"github.com/ortlane/ortlane/internal/guard"
+	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
 // The errors of a lane, for [errors.Is]. ORT's own failures are a [*cgo.Error].
@@ -29,12 +32,15 @@ func mismatch(format string, args ...any) error {
 }
 
 // explain names the cause of a failed run. ORT reports a stopped run as any other failure.
-func (l *Lane) explain(ctx context.Context, err error) error {
+func (l *Lane) explain(ctx context.Context, err error, inputs tensor.List) error {
 	if errors.Is(err, ErrDeviceLost) {
 		return err
 	}
 	if cause := l.stopper.cause(ctx); cause != nil {
 		return cause
+	}
+	if check := guard.Explain(err); check != nil {
+		return explainCheck(check, inputs)
 	}
 	if isOutOfMemory(err) {
 		return fmt.Errorf("%w: send less at once, or raise the arena's cap: %w", ErrOutOfMemory, err)
@@ -43,6 +49,21 @@ func (l *Lane) explain(ctx context.Context, err error) error {
 		return cudalibs.Explain(err)
 	}
 	return err
+}
+
+// explainCheck adds the cure to the error of a check that package runtime has put in the graph.
+func explainCheck(check error, inputs tensor.List) error {
+	refusal, refused := errors.AsType[*guard.Refusal](check)
+	at := slices.IndexFunc(inputs, func(t tensor.Tensor) bool { return t.Type() > tensor.Undefined && t.Len() == 0 })
+	switch {
+	case !refused:
+		return check
+	case !refusal.Empty:
+		return fmt.Errorf("%w; send other values", refusal)
+	case at < 0:
+		return mismatch("%v; send inputs of which the graph leaves something, such as longer ones", refusal)
+	}
+	return mismatch("input %q is empty, and %v; give each of its axes a size of at least 1", inputs[at].Name(), refusal)
 }
 
 // isOutOfMemory goes by the message, since ORT has no code for it.

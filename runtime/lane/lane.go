@@ -17,6 +17,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/layout"
@@ -33,6 +34,9 @@ type Config struct {
 	// MaxOutputBytes is the size above which an output gets no buffer, and ORT
 	// allocates it for each run. 0 means 256 MiB.
 	MaxOutputBytes int
+	// MaxResultBytes bounds the outputs that ORT allocates in one run, which are then copied to
+	// Go's heap. A run that gives more fails with [ErrOutOfMemory]. 0 means no limit.
+	MaxResultBytes int
 	// MaxRunTime ends a run that takes longer, with [ErrTimeLimit]. 0 means no limit.
 	MaxRunTime time.Duration
 }
@@ -69,7 +73,7 @@ func New(session *cgo.Session, cfg Config) (*Lane, error) {
 	if session == nil {
 		return nil, errors.New("a lane needs a session, and got nil")
 	}
-	if cfg.MaxShapes < 0 || cfg.MaxOutputBytes < 0 || cfg.MaxRunTime < 0 {
+	if cfg.MaxShapes < 0 || cfg.MaxOutputBytes < 0 || cfg.MaxResultBytes < 0 || cfg.MaxRunTime < 0 {
 		return nil, errors.New("a lane's limits cannot be negative; use 0 for the default")
 	}
 	if cfg.MaxShapes == 0 {
@@ -166,7 +170,7 @@ func (l *Lane) Run(ctx context.Context) (err error) {
 	}
 	if err != nil {
 		l.results = l.results[:0]
-		return l.explain(ctx, err)
+		return l.explain(ctx, err, l.staged.inputs)
 	}
 	return nil
 }
@@ -174,6 +178,41 @@ func (l *Lane) Run(ctx context.Context) (err error) {
 // Outputs returns views of the outputs of the last Run, good until the next Stage, Run
 // or RunOn. It is empty unless that Run succeeded.
 func (l *Lane) Outputs() tensor.List { return l.results }
+
+// TakeOutputs is [Lane.Outputs] in memory that is the caller's to keep, and leaves that empty.
+// It copies only what lies in the lane's buffers.
+func (l *Lane) TakeOutputs() tensor.List {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	taken := slices.Clip(slices.Clone(l.results))
+	for i := range taken {
+		if l.closed || unsafe.SliceData(taken[i].Bytes()) == unsafe.SliceData(l.outputs[i].host) && !l.outputs[i].floating {
+			taken[i] = taken[i].Clone()
+		}
+	}
+	clear(l.results)
+	l.results = l.results[:0]
+	return taken
+}
+
+// Reset gives up the lane's buffers, so that its next user shares no memory with the last.
+// The lane still knows the shapes of the outputs that it has met.
+func (l *Lane) Reset() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.closed {
+		l.staged, l.lent, l.results = nil, nil, nil
+		l.releaseBuffers()
+	}
+}
+
+func (l *Lane) releaseBuffers() {
+	_ = l.do(func() error {
+		l.plans.retireAll()
+		l.eachPort((*port).release)
+		return nil
+	})
+}
 
 // RunOn runs the model on the caller's own memory, through a binding that is used once,
 // and so on the CPU copies nothing. It takes any kind of value.
@@ -206,7 +245,7 @@ func (l *Lane) RunOn(ctx context.Context, inputs, outputs tensor.List) (tensor.L
 	}
 	results, err := run(inputs, outputs)
 	if err != nil {
-		return nil, l.explain(ctx, err)
+		return nil, l.explain(ctx, err, inputs)
 	}
 	return results, nil
 }
@@ -242,11 +281,7 @@ func (l *Lane) Close() {
 		return
 	}
 	l.closed = true
-	_ = l.do(func() error {
-		l.plans.retireAll()
-		l.eachPort((*port).release)
-		return nil
-	})
+	l.releaseBuffers()
 	l.plans = plans{}
 	if l.gpu != nil {
 		l.gpu.close()

@@ -2,9 +2,11 @@ package lane
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -157,7 +159,7 @@ func (l *Lane) runAndLearn(p *plan, inputs, targets tensor.List) (tensor.List, e
 // runAgain follows a failure on prebound outputs. ORT reports a wrongly sized output as
 // any other failure, so only a run that lets it allocate can tell.
 func (l *Lane) runAgain(p *plan, inputs tensor.List, failure error) (tensor.List, error) {
-	if l.stopper.tripped() || isOutOfMemory(failure) || errors.Is(failure, ErrDeviceLost) {
+	if l.stopper.tripped() || isOutOfMemory(failure) || errors.Is(failure, ErrOutOfMemory) || errors.Is(failure, ErrDeviceLost) || guard.Explain(failure) != nil {
 		return nil, failure
 	}
 	return l.runAndLearn(p, inputs, nil)
@@ -193,21 +195,31 @@ func (l *Lane) runOnce(inputs, targets tensor.List) (tensor.List, error) {
 	if err := l.execute(binding, inputs, targets); err != nil {
 		return nil, err
 	}
-	if len(targets) == 0 {
-		return binding.Outputs()
-	}
-	results := slices.Clone(targets)
-	if !slices.ContainsFunc(targets, tensor.Tensor.IsNone) {
+	results := make(tensor.List, len(l.outputs))
+	if copy(results, targets); !slices.ContainsFunc(results, tensor.Tensor.IsNone) {
 		return results, nil
 	}
+	return results, l.copyAllocated(binding, results)
+}
+
+// copyAllocated fills in the results that are None, which ORT has allocated.
+func (l *Lane) copyAllocated(binding *cgo.IoBinding, results tensor.List) error {
 	values, err := binding.OutputValues()
+	bytes := 0
 	for i, value := range values {
-		if err == nil && targets[i].IsNone() {
-			results[i], err = value.Tensor(l.outputs[i].Name)
+		defer value.Close()
+		if err != nil || !results[i].IsNone() {
+			continue
 		}
-		value.Close()
+		view, _ := value.View("") // Strings and containers have none.
+		if bytes += len(view.Bytes()); bytes > l.config.MaxResultBytes && l.config.MaxResultBytes > 0 {
+			err = fmt.Errorf("%w: the outputs take at least %d bytes, and may take %d; send less at once, or raise the arena's cap",
+				ErrOutOfMemory, bytes, l.config.MaxResultBytes)
+			continue
+		}
+		results[i], err = value.Tensor(l.outputs[i].Name)
 	}
-	return results, err
+	return err
 }
 
 // bind is the only place where a binding is made or changed.

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 
 	"github.com/puzpuzpuz/xsync/v3"
+
+	"github.com/ortlane/ortlane/internal/catch"
 )
 
 // origin says what a mapping was made from.
@@ -86,7 +88,7 @@ func acquire(ctx context.Context, name string, k key, src source) (*File, error)
 			e.refs++
 			return e, false
 		})
-		err := e.fill(ctx, src)
+		err := catch.Error(func() error { return e.fill(ctx, src) }) // The source may be a user's reader.
 		if err == nil {
 			references.Add(1)
 			return &File{name: name, entry: e}, nil

@@ -1,0 +1,111 @@
+package guard
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ortlane/ortlane/internal/onnxfile"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// builder writes the checks around one node. It uses only operators, types and attributes
+// that mean the same in every opset that ORT runs.
+type builder struct {
+	*use
+	onnxfile.Insertion
+	checksDivisors bool // ORT does
+
+	serial, names int
+	after         bool // new nodes go after the node
+}
+
+func newBuilder(u *use, serial int, checksDivisors bool) *builder {
+	b := &builder{use: u, serial: serial, checksDivisors: checksDivisors}
+	b.Inputs, b.Outputs = slices.Clone(u.node.Inputs), slices.Clone(u.node.Outputs)
+	return b
+}
+
+func (b *builder) newName() string {
+	b.names++
+	return fmt.Sprintf("ortlane check %d.%d", b.serial, b.names)
+}
+
+func (b *builder) add(op string, inputs []string, attributes ...*onnxfile.Attribute) *onnxfile.Node {
+	name := b.newName()
+	n := &onnxfile.Node{Name: name, OpType: op, Inputs: inputs, Outputs: []string{name}, Attributes: attributes}
+	if b.after {
+		b.After = append(b.After, n)
+	} else {
+		b.Before = append(b.Before, n)
+	}
+	return n
+}
+
+func (b *builder) op(op string, inputs ...string) string { return b.add(op, inputs).Outputs[0] }
+
+func (b *builder) constant(t tensor.Tensor) string {
+	return b.add("Constant", nil, &onnxfile.Attribute{Name: "value", Type: onnxfile.AttrTensor, Tensor: onnxfile.NewTensor(t)}).Outputs[0]
+}
+
+func scalar[T tensor.Element](b *builder, v T) string { return b.constant(tensor.New("", []T{v})) }
+
+func (b *builder) cast(x string, to tensor.Type) string {
+	return b.add("Cast", []string{x}, &onnxfile.Attribute{Name: "to", Type: onnxfile.AttrInt, Int: int64(to)}).Outputs[0]
+}
+
+// reduce gives a scalar.
+func (b *builder) reduce(op, x string) string {
+	return b.add(op, []string{x}, &onnxfile.Attribute{Name: "keepdims", Type: onnxfile.AttrInt}).Outputs[0]
+}
+
+// size is not the operator Size, which lacks some types and is never folded into a constant.
+func (b *builder) size(x string) string { return b.reduce("ReduceProd", b.op("Shape", x)) }
+
+func (b *builder) isZero(x string) string  { return b.op("Not", b.cast(x, tensor.Bool)) }
+func (b *builder) isEmpty(x string) string { return b.isZero(b.size(x)) }
+
+func (b *builder) count(conditions string) string {
+	return b.reduce("ReduceSum", b.cast(conditions, tensor.Float32))
+}
+
+func (b *builder) anyOf(conditions string) string { return b.cast(b.count(conditions), tensor.Bool) }
+
+// failIf fails the run if the scalar bad is true, by an index out of range. Otherwise it gives true.
+func (b *builder) failIf(bad, cause string) string {
+	n := b.add("Gather", []string{b.constant(tensor.New("", []bool{true}, 1)), b.cast(bad, tensor.Int64)})
+	n.Name += fmt.Sprintf(": %s would %s;", b.node.OpType, cause)
+	return n.Outputs[0]
+}
+
+// barrier gives a copy of x once condition has been computed. An If is the one node that
+// waits for a value and still keeps all that ORT has inferred about x. No fusion crosses it.
+func (b *builder) barrier(x, condition string) *onnxfile.Node {
+	branch := func(attribute string) *onnxfile.Attribute {
+		name := b.newName()
+		return &onnxfile.Attribute{Name: attribute, Type: onnxfile.AttrGraph, Graph: &onnxfile.Graph{
+			Name:    name,
+			Nodes:   []*onnxfile.Node{{Name: name, OpType: "Identity", Inputs: []string{x}, Outputs: []string{name}}},
+			Outputs: []tensor.Spec{{Name: name}},
+		}}
+	}
+	return b.add("If", []string{condition}, branch("then_branch"), branch("else_branch"))
+}
+
+// checkInput keeps the node from running if bad is true.
+func (b *builder) checkInput(i int, bad, cause string) {
+	b.Inputs[i] = b.barrier(b.Inputs[i], b.failIf(bad, cause)).Outputs[0]
+}
+
+// checkOutput keeps output i from its users if the condition that bad makes of it is true.
+func (b *builder) checkOutput(i int, bad func(output string) string, cause string) {
+	if i >= len(b.Outputs) || b.Outputs[i] == "" {
+		return
+	}
+	b.after = true
+	defer func() { b.after = false }()
+	// The new nodes go first, ahead of any earlier check of this output.
+	later, name := b.After, b.Outputs[i]
+	b.After, b.Outputs[i] = nil, b.newName()
+	b.barrier(b.Outputs[i], b.failIf(bad(b.Outputs[i]), cause)).Outputs[0] = name
+	b.After = append(b.After, later...)
+}

@@ -1,0 +1,150 @@
+// Package guard adds checks to a model's graph, where ONNX Runtime (ORT) would otherwise end
+// the process, leave an output unwritten, or answer a request differently in a batch.
+//
+// A check is a few standard nodes, one of which fails the run. There are two kinds. A guard
+// refuses an operand that its operator cannot take. A tripwire sends a request to the model's
+// fallback graph, which has a guard wherever a tensor could be empty, and runs one request at a
+// time. So the main graph may assume that no input is empty, and most models need no check in it.
+package guard
+
+import (
+	"errors"
+	"regexp"
+
+	"github.com/ortlane/ortlane/internal/onnxfile"
+)
+
+// Graph names one of the graphs that are made from a model.
+type Graph int
+
+// The graphs.
+const (
+	Shared   Graph = iota // the main graph, for runs that requests may share
+	Unshared              // the main graph, for one request at a time
+	Fallback
+)
+
+// checksDivisorsFrom is the first version of ORT that reports an integer division by zero.
+const checksDivisorsFrom = 25
+
+// Plan holds the checks that one model needs.
+type Plan struct {
+	model  *onnxfile.Model
+	graphs [Fallback + 1]map[*onnxfile.Node]onnxfile.Insertion
+	// GuardsEmptyInputs is set if a request with an empty input must run on the fallback graph.
+	GuardsEmptyInputs bool
+}
+
+// Unchecked returns a plan that leaves a model as it is.
+func Unchecked(m *onnxfile.Model) *Plan { return &Plan{model: m} }
+
+// NewPlan plans the checks of m, for the ORT with this version of the API.
+func NewPlan(m *onnxfile.Model, apiVersion int) *Plan {
+	p := &Plan{model: m}
+	fallback, main := analyse(m, true), analyse(m, false)
+	build := func(a *analysis, add func(*builder)) map[*onnxfile.Node]onnxfile.Insertion {
+		insertions := map[*onnxfile.Node]onnxfile.Insertion{}
+		for serial, use := range a.uses {
+			b := newBuilder(use, serial, apiVersion >= checksDivisorsFrom)
+			if add(b); len(b.Before)+len(b.After) > 0 {
+				insertions[use.node] = b.Insertion
+			}
+		}
+		return insertions
+	}
+	p.graphs[Fallback] = build(fallback, (*builder).addGuards)
+
+	// These are the guards that the main graph does without.
+	var missing []*onnxfile.Node
+	guarded := build(main, (*builder).addGuards)
+	for n, all := range p.graphs[Fallback] {
+		if some := guarded[n]; len(all.Before)+len(all.After) > len(some.Before)+len(some.After) {
+			missing = append(missing, n)
+		}
+	}
+	p.GuardsEmptyInputs = len(missing) > 0
+	feedsMissing := upstreamOf(m, missing)
+	unshared := func(b *builder) {
+		if b.addGuards(); feedsMissing(b.node) {
+			b.watchForEmptyOutputs()
+		}
+	}
+	p.graphs[Unshared] = build(main, unshared)
+	p.graphs[Shared] = build(main, func(b *builder) {
+		b.watchForSpecialValues()
+		unshared(b)
+	})
+	return p
+}
+
+// Apply returns the model's file with the checks of g.
+func (p *Plan) Apply(g Graph) []byte {
+	if len(p.graphs[g]) == 0 {
+		return p.model.Bytes()
+	}
+	return p.model.Insert(p.graphs[g])
+}
+
+// upstreamOf returns a test of whether a node's results may reach any of targets.
+// It follows names in the main graph only, and takes all other nodes to reach everything.
+func upstreamOf(m *onnxfile.Model, targets []*onnxfile.Node) func(*onnxfile.Node) bool {
+	reaches, makers := map[*onnxfile.Node]bool{}, map[string]*onnxfile.Node{}
+	for _, n := range m.Graph.Nodes {
+		reaches[n] = false
+		for _, name := range n.Outputs {
+			makers[name] = n
+		}
+	}
+	delete(makers, "")
+	hasTargets := len(targets) > 0
+	for len(targets) > 0 {
+		n := targets[0]
+		targets = targets[1:]
+		if _, inMain := reaches[n]; !inMain || len(n.Subgraphs()) > 0 {
+			return func(*onnxfile.Node) bool { return true }
+		}
+		for _, name := range n.Inputs {
+			if maker := makers[name]; maker != nil && !reaches[maker] {
+				reaches[maker], targets = true, append(targets, maker)
+			}
+		}
+	}
+	return func(n *onnxfile.Node) bool {
+		reached, inMain := reaches[n]
+		return reached || !inMain && hasTargets
+	}
+}
+
+// ErrTripped means that the run was stopped for the fallback graph to make.
+var ErrTripped = errors.New("the request must run alone, on the model's fallback graph")
+
+// Refusal is the error of a guard.
+type Refusal struct {
+	Operator string
+	Empty    bool // an operand is empty, rather than of a wrong value
+	cause    string
+}
+
+func (r *Refusal) Error() string {
+	return "the model's " + r.Operator + " would " + r.cause + ", which ONNX Runtime cannot do"
+}
+
+// The failing node's name carries its message, since ORT's error quotes that.
+var nameSyntax = regexp.MustCompile(`ortlane check \d+\.\d+: (\w+) would ([^;]+);`)
+
+const (
+	causeTripped = "trip"
+	causeEmpty   = "work on an empty tensor"
+)
+
+// Explain returns [ErrTripped] or a [*Refusal] if one of the checks caused a run's error, and otherwise nil.
+func Explain(err error) error {
+	switch name := nameSyntax.FindStringSubmatch(err.Error()); {
+	case name == nil:
+		return nil
+	case name[2] == causeTripped:
+		return ErrTripped
+	default:
+		return &Refusal{Operator: name[1], Empty: name[2] == causeEmpty, cause: name[2]}
+	}
+}

@@ -1,0 +1,74 @@
+package onnxfile
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// patch is the new content of a field, or its removal.
+type patch struct {
+	span
+	content []byte
+	remove  bool
+}
+
+// patcher copies a file with some fields changed.
+type patcher struct {
+	reader
+	around map[span]surroundings // by the content of a field, whose parent holds a patch
+}
+
+func (p *patcher) apply(patches []patch) []byte {
+	slices.SortFunc(patches, func(a, b patch) int { return cmp.Compare(a.end, b.end) })
+	return p.appendPatched(nil, span{0, len(p.data)}, patches)
+}
+
+// appendPatched copies a message, given the patches that lie inside it in order.
+// It needs no schema: a field that encloses a patch can only be a message.
+func (p *patcher) appendPatched(dst []byte, message span, patches []patch) []byte {
+	for f := range p.fields(message) {
+		inside := 0
+		for inside < len(patches) && patches[inside].end <= f.whole.end {
+			inside++
+		}
+		around := p.around[f.body]
+		for _, sibling := range around.before {
+			dst = appendBlock(dst, f.number(), sibling)
+		}
+		switch {
+		case inside == 0:
+			dst = append(dst, p.bytes(f.whole)...)
+		case patches[0].span == f.body && patches[0].remove:
+		case patches[0].span == f.body:
+			dst = appendBlock(dst, f.number(), patches[0].content)
+		default:
+			dst = appendBlock(dst, f.number(), p.appendPatched(nil, f.body, patches[:inside]))
+		}
+		for _, sibling := range around.after {
+			dst = appendBlock(dst, f.number(), sibling)
+		}
+		dst, patches = append(dst, around.fields...), patches[inside:]
+	}
+	return dst
+}
+
+func appendBlock(dst []byte, number key, content []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendVarint(dst, uint64(number<<3|block)), content)
+}
+
+func appendNumber(dst []byte, number key, value int64) []byte {
+	return protowire.AppendVarint(protowire.AppendVarint(dst, uint64(number<<3|varint)), uint64(value))
+}
+
+// WithGraphNames returns a copy of the model's file in which graphs with an empty name have one, as ONNX demands.
+func (m *Model) WithGraphNames() []byte {
+	var patches []patch
+	for g := range m.Graphs() {
+		if g.Name == "" && g.name != (span{}) {
+			patches = append(patches, patch{span: g.name, content: []byte("graph")})
+		}
+	}
+	return (&patcher{reader: reader{data: m.data}}).apply(patches)
+}

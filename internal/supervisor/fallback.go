@@ -1,0 +1,127 @@
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/catch"
+	"github.com/ortlane/ortlane/internal/guard"
+	"github.com/ortlane/ortlane/internal/session"
+	"github.com/ortlane/ortlane/runtime/lane"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// Fallback runs single requests on a model's fallback graph: see package guard. Its session is
+// built for the first request that needs one, and shares the main one's weights.
+type Fallback struct {
+	placement         *Placement
+	model             *session.Model
+	guardsEmptyInputs bool
+
+	mu    sync.Mutex
+	build *build // the latest
+}
+
+// build is one attempt at a session.
+type build struct {
+	stop    context.CancelFunc
+	done    chan struct{}
+	session *session.Session
+	err     error
+}
+
+// Fallback returns the placement's fallback, which is good until its session is released.
+func (p *Placement) Fallback() *Fallback { return p.fallback }
+
+// Needed reports whether inputs must not reach the main session.
+func (f *Fallback) Needed(inputs tensor.List) bool {
+	if !f.guardsEmptyInputs {
+		return false
+	}
+	return slices.ContainsFunc(inputs, func(t tensor.Tensor) bool { return t.Type() > tensor.Undefined && t.Len() == 0 })
+}
+
+// Run runs inputs, which are in the model's order, on a lane that is used once. The caller holds a run's cores.
+func (f *Fallback) Run(ctx context.Context, inputs tensor.List) (tensor.List, error) {
+	p, b := f.placement, f.latestBuild()
+	select {
+	case <-b.done:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	switch {
+	case b.err != nil && p.config.Wanted.Err() != nil:
+		return nil, lane.ErrClosed
+	case b.err != nil:
+		return nil, fmt.Errorf("building the session for requests with empty tensors or NaN: %w", b.err)
+	}
+	var l *lane.Lane
+	err := p.supervisor.ask(func() (err error) {
+		l, err = p.newLaneOn(b.session)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer p.supervisor.tell(func() { p.closeLane(l) })
+	return l.RunOn(ctx, inputs, nil)
+}
+
+// latestBuild starts one unless the last is under way or has succeeded. It outlasts a
+// caller's deadline, or a model that builds slowly would never get its session.
+func (f *Fallback) latestBuild() *build {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.build != nil && !f.build.failed() {
+		return f.build
+	}
+	ctx, stop := context.WithCancel(f.placement.config.Wanted)
+	b := &build{stop: stop, done: make(chan struct{})}
+	go func() {
+		defer close(b.done)
+		defer stop()
+		b.err = catch.Error(func() (err error) {
+			b.session, err = f.placement.newSession(ctx, f.model, f.options())
+			return err
+		})
+	}()
+	f.build = b
+	return b
+}
+
+func (b *build) failed() bool {
+	select {
+	case <-b.done:
+		return b.err != nil
+	default:
+		return false
+	}
+}
+
+func (f *Fallback) options() session.Options {
+	options := f.placement.sessionOptions(f.placement.config.Threads)
+	options.Graph = guard.Fallback
+	if configure := options.Configure; configure != nil {
+		options.Configure = func(o *cgo.SessionOptions) error {
+			defer func() { o.ProfilePrefix = "" }() // A device has one profile.
+			return configure(o)
+		}
+	}
+	return options
+}
+
+// close needs every Run to have returned.
+func (f *Fallback) close() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if b := f.build; b != nil {
+		b.stop()
+		if <-b.done; b.session != nil {
+			b.session.Close()
+		}
+	}
+	f.model.Close()
+}
