@@ -201,6 +201,11 @@ func TestARequestThatORTCannotRunFailsAlone(t *testing.T) {
 		modelOf(specList{floatSpec("a", "n", 2), floatSpec("b", "n", 3)}, specList{floatSpec("y", "n", 5)}, nil, tm.Op("Concat", "a b", "y", tm.Int("axis", 1))),
 		tensor.List{tm.Random(1, "a", 1, 2), tm.Random(2, "b", 1, 3)}, tensor.List{tm.Random(1, "a", 0, 2), tm.Random(2, "b", 1, 3)}, runtime.ErrInvalidInput,
 	}
+	examples["Concat of ranks"] = example{
+		modelOf(specList{tm.AnyRank("a", tensor.Float32), tm.AnyRank("b", tensor.Float32)}, specList{tm.AnyRank("y", tensor.Float32)}, nil,
+			tm.Op("Concat", "a b", "y", tm.Int("axis", -1))),
+		tensor.List{tm.Random(1, "a", 1, 2), tm.Random(2, "b", 1, 3)}, tensor.List{tm.Random(1, "a", 2, 0), tm.Random(2, "b", 3)}, runtime.ErrRunFailed,
+	}
 	rt := open(t)
 	for name, e := range examples {
 		plain := orttest.Plain(t, e.model.Write(t))

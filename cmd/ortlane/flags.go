@@ -3,10 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
 // flagValue is a flag that checks its value as it is parsed.
@@ -39,6 +42,17 @@ func count(target *int, most int) *flagValue {
 		if *target, err = strconv.Atoi(text); err != nil || *target < 0 || *target > most {
 			return fmt.Errorf("expected a whole number from 0 to %d", most)
 		}
+		return nil
+	}}
+}
+
+func size(target *int) *flagValue {
+	return &flagValue{kind: "size", set: func(text string) error {
+		bytes, err := humanize.ParseBytes(text)
+		if err != nil || bytes < 1<<20 || bytes > math.MaxInt {
+			return errors.New("expected a size of at least 1MiB, with its unit, such as 512MiB or 4GB")
+		}
+		*target = int(bytes)
 		return nil
 	}}
 }

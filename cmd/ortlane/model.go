@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -13,8 +14,9 @@ import (
 
 // modelFlags are the flags of every command that loads a model.
 type modelFlags struct {
-	devices []device.Config
-	config  runtime.ModelConfig
+	devices    []device.Config
+	arenaBytes int
+	config     runtime.ModelConfig
 }
 
 // register adds all of the flags.
@@ -29,6 +31,7 @@ func (f *modelFlags) register(flags *pflag.FlagSet) {
 // registerSignature leaves out the flags that tune searches.
 func (f *modelFlags) registerSignature(flags *pflag.FlagSet) {
 	f.registerDevices(flags)
+	flags.Var(size(&f.arenaBytes), "max-memory", "cap on each device's arena, such as 4GiB; a request beyond it fails (default: half of the memory; none on a GPU)")
 	flags.BoolVar(&f.config.NoSpin, "no-spin", false, "have idle lanes and threads sleep at once: less processor time, a longer tail")
 	flags.StringSliceVar(&f.config.Outputs, "outputs", nil, "`names` of the outputs wanted (default: all)")
 	flags.Var(choice(&f.config.Batching, []string{"auto", "on", "off"}, runtime.BatchAuto, runtime.BatchOn, runtime.BatchOff),
@@ -44,6 +47,18 @@ func (f *modelFlags) registerDevices(flags *pflag.FlagSet) {
 		f.devices, err = device.Parse(text)
 		return err
 	}}, "device", "devices to run on, such as cpu,cuda:0 (default cpu)")
+}
+
+// cappedDevices returns the chosen devices with --max-memory, or nil if neither was chosen.
+func (f *modelFlags) cappedDevices() []device.Config {
+	devices := slices.Clone(f.devices)
+	if devices == nil && f.arenaBytes > 0 {
+		devices = []device.Config{device.CPU()}
+	}
+	for i := range devices {
+		devices[i].Arena.MaxBytes = f.arenaBytes
+	}
+	return devices
 }
 
 // openModel loads a model on a runtime of its own, which the caller closes.
@@ -64,7 +79,7 @@ func (a *app) openRuntimeFor(cmd *cobra.Command, path string, f *modelFlags) (*r
 	if err := checkExists(path); err != nil {
 		return nil, fmt.Errorf("the model: %w", err)
 	}
-	return a.openRuntime(cmd, f.devices...)
+	return a.openRuntime(cmd, f.cappedDevices()...)
 }
 
 // oneModel checks the arguments of a command that takes a model.

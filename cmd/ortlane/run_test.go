@@ -189,3 +189,16 @@ func TestRunNeedsConstantMemory(t *testing.T) {
 		}
 	}
 }
+
+func TestMaxMemoryFailsOnlyTheRequestsBeyondIt(t *testing.T) {
+	model := testmodel.Model{Graph: testmodel.Graph{
+		Inputs:  []tensor.Spec{testmodel.Spec("size", tensor.Int64, 1)},
+		Outputs: []tensor.Spec{testmodel.Spec("y", tensor.Float32, 1)},
+		Nodes:   []testmodel.Node{testmodel.Op("ConstantOfShape", "size", "zeros"), testmodel.Op("ReduceSum", "zeros", "y")},
+	}}.Write(t)
+	input := fileWith(t, "sizes.jsonl", "{\"size\": [4000000]}\n{\"size\": [1000]}\n")
+	expect(t, 0, []string{"run", model, "--input", input}, `"y":[0]`)
+	expect(t, 3, []string{"run", model, "--input", input, "--max-memory", "8MiB"}, "too large", `"y":[0]`)
+	expect(t, 2, []string{"run", model, "--max-memory", "8"}, "with its unit")
+	expect(t, 0, []string{"inspect", model, "--go", "--max-memory", "8MiB"}, "alloc.Arena{MaxBytes: 8388608}")
+}

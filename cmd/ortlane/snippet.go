@@ -74,7 +74,7 @@ func snippet(path string, f *modelFlags, schema format.Schema, outputs []tensor.
 	if len(outputs) == 0 {
 		reads.WriteString("fmt.Println(outputs)\n")
 	}
-	devices, config := p.devices(f.devices), p.config(f.config)
+	devices, config := p.devices(f.cappedDevices()), p.config(f.config)
 	for _, path := range []string{"context", "fmt", "log", runtimePackage} {
 		p.use(path)
 	}
@@ -167,6 +167,13 @@ func (p *program) devices(devices []device.Config) string {
 	for i, d := range devices {
 		if calls[i] = "device.CPU()"; d.Kind == device.KindCUDA {
 			calls[i] = fmt.Sprintf("device.CUDA(%d)", d.Ordinal)
+		}
+		if d.Arena.MaxBytes > 0 {
+			p.use(runtimePackage + "/alloc")
+			calls[i] = fmt.Sprintf("{Arena: alloc.Arena{MaxBytes: %d}}", d.Arena.MaxBytes)
+			if d.Kind == device.KindCUDA {
+				calls[i] = fmt.Sprintf("{Kind: device.KindCUDA, Ordinal: %d, %s", d.Ordinal, calls[i][1:])
+			}
 		}
 	}
 	return ", Devices: []device.Config{" + strings.Join(calls, ", ") + "}"

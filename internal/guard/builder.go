@@ -61,6 +61,7 @@ func (b *builder) reduce(op, x string) string {
 // size is not the operator Size, which lacks some types and is never folded into a constant.
 func (b *builder) size(x string) string { return b.reduce("ReduceProd", b.op("Shape", x)) }
 
+func (b *builder) rank(x string) string    { return b.size(b.op("Shape", x)) }
 func (b *builder) isZero(x string) string  { return b.op("Not", b.cast(x, tensor.Bool)) }
 func (b *builder) isEmpty(x string) string { return b.isZero(b.size(x)) }
 

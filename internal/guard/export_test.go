@@ -8,3 +8,9 @@ func TakesForFilled(m *onnxfile.Model, i int) bool {
 	f := uses[len(uses)-1].out(i)
 	return !f.mayBeEmpty && !f.assumedFilled
 }
+
+// LeastDims returns the sizes that the first output of m's last node is taken to have at least.
+func LeastDims(m *onnxfile.Model) []int {
+	uses := analyse(m, false).uses
+	return uses[len(uses)-1].out(0).dims
+}

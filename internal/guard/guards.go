@@ -130,7 +130,7 @@ func matMul(b *builder) {
 		return
 	}
 	b.keepFromFusion(0, 1)
-	isVector := func(i int) string { return b.op("Equal", b.size(b.op("Shape", b.Inputs[i])), scalar[int64](b, 1)) }
+	isVector := func(i int) string { return b.op("Equal", b.rank(b.Inputs[i]), scalar[int64](b, 1)) }
 	b.checkOutput(0, func(y string) string { return b.op("And", b.sumsNothing(y, 1), b.op("Or", isVector(0), isVector(1))) }, causeEmpty)
 }
 
@@ -142,25 +142,31 @@ func (b *builder) keepFromFusion(inputs ...int) {
 	}
 }
 
-// concatenation refuses a result that is larger than its parts, every step-th input from first.
-// ORT does not compare an empty part's axes with the others', yet leaves room for it.
+// concatenation checks the parts, every step-th input from first. ORT compares neither
+// the rank of an empty part nor its axes with the others', yet leaves room for it.
 func concatenation(first, step int) func(*builder) {
 	return func(b *builder) {
-		var parts []string
-		mayBeEmpty := false
+		var parts []int
 		for i := first; i < len(b.Inputs); i += step {
-			if len(b.in(i).dims) == 1 {
-				return
-			}
-			parts, mayBeEmpty = append(parts, b.Inputs[i]), mayBeEmpty || b.in(i).mayBeEmpty
+			parts = append(parts, i)
 		}
-		if !mayBeEmpty || len(parts) < 2 {
+		some := func(is func(fact) bool) bool {
+			return slices.ContainsFunc(parts, func(i int) bool { return is(b.in(i)) })
+		}
+		if len(parts) < 2 || !some(func(f fact) bool { return f.mayBeEmpty }) || !some(func(f fact) bool { return len(f.dims) != 1 }) {
 			return
+		}
+		if some(func(f fact) bool { return f.dims == nil }) { // ORT refuses a model whose known ranks disagree.
+			rank, differs := b.rank(b.Inputs[first]), scalar(b, false)
+			for _, i := range parts[1:] {
+				differs = b.op("Or", differs, b.op("Not", b.op("Equal", rank, b.rank(b.Inputs[i]))))
+			}
+			b.checkInput(first, differs, "join tensors of different ranks")
 		}
 		b.checkOutput(0, func(y string) string {
 			unwritten := b.size(y)
-			for _, part := range parts {
-				unwritten = b.op("Sub", unwritten, b.size(part))
+			for _, i := range parts {
+				unwritten = b.op("Sub", unwritten, b.size(b.Inputs[i]))
 			}
 			return b.cast(unwritten, tensor.Bool)
 		}, causeEmpty)

@@ -19,7 +19,7 @@ import (
 var (
 	casesDir  = flag.String("cases", "", "a folder of ONNX's test cases, to sweep as well")
 	only      = flag.String("only", "", "a regular expression for the names of the cases to sweep")
-	every     = flag.Int("every", 16, "sweep only one trial in so many")
+	every     = flag.Int("every", 16, "sweep only one trial in so many, or in eight times as many with -short")
 	unguarded = flag.Bool("unguarded", false, "sweep plain ORT, to see which guards a version needs")
 	patience  = flag.Duration("patience", time.Minute, "how long a trial may take before it counts as hung")
 	resumeAt  = flag.String("resume", "", "the case and trial at which a child process of the sweep begins")
@@ -34,6 +34,9 @@ func TestNoOperandCrashesAnOperatorOrLeavesItsOutputUnwritten(t *testing.T) {
 	if *resumeAt != "" {
 		sweep(t)
 		return
+	}
+	if testing.Short() {
+		*every *= 8
 	}
 	trials := 0
 	for next := "0 0"; next != ""; {

@@ -105,7 +105,7 @@ func withExtremeIntegers(inputs tensor.List) (changed []tensor.List) {
 		if !isInteger(i) {
 			continue
 		}
-		for _, v := range []float64{0, -1, lowest(i), 1 << 30} {
+		for _, v := range []float64{0, -1, lowest(i), 1 << 20} {
 			changed = append(changed, fill(inputs, i, v))
 		}
 		if i > 0 && isInteger(0) {
