@@ -191,10 +191,10 @@ func TestRunNeedsConstantMemory(t *testing.T) {
 }
 
 func TestMaxMemoryFailsOnlyTheRequestsBeyondIt(t *testing.T) {
-	model := testmodel.Model{Graph: testmodel.Graph{
-		Inputs:  []tensor.Spec{testmodel.Spec("size", tensor.Int64, 1)},
-		Outputs: []tensor.Spec{testmodel.Spec("y", tensor.Float32, 1)},
-		Nodes:   []testmodel.Node{testmodel.Op("ConstantOfShape", "size", "zeros"), testmodel.Op("ReduceSum", "zeros", "y")},
+	model := tm.Model{Graph: tm.Graph{
+		Inputs:  []tensor.Spec{tm.Spec("size", tensor.Int64, 1)},
+		Outputs: []tensor.Spec{tm.Spec("y", tensor.Float32, 1)},
+		Nodes:   []tm.Node{tm.Op("ConstantOfShape", "size", "zeros"), tm.Op("ReduceSum", "zeros", "y")},
 	}}.Write(t)
 	input := fileWith(t, "sizes.jsonl", "{\"size\": [4000000]}\n{\"size\": [1000]}\n")
 	expect(t, 0, []string{"run", model, "--input", input}, `"y":[0]`)
