@@ -264,3 +264,11 @@ func TestEndlessRunsAreStopped(t *testing.T) {
 		expect(t, s.run(t.Context(), endless), lane.ErrClosed)
 	})
 }
+
+func TestResultsBeyondTheLimitAreRefused(t *testing.T) {
+	s := open(t, tm.Unary("Neg", tensor.Float32, "n"), lane.Config{MaxResultBytes: 400})
+	for elements, want := range map[int]error{100: nil, 101: lane.ErrOutOfMemory} {
+		_, err := s.RunOn(t.Context(), tensor.List{tm.Random(1, "x", elements)}, nil)
+		expect(t, err, want)
+	}
+}
