@@ -7,15 +7,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/batchcheck"
 	"github.com/ortlane/ortlane/internal/session"
 	"github.com/ortlane/ortlane/internal/supervisor"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
-
-// checksDivisorsFrom is the first version of ORT that reports an integer division by zero.
-const checksDivisorsFrom = 25
 
 var checkModes = map[Batching]batchcheck.Mode{BatchAuto: batchcheck.Auto, BatchOn: batchcheck.On, BatchOff: batchcheck.Off}
 
@@ -26,7 +22,6 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 	verdict, err := batchcheck.Check(ctx, batchcheck.Question{
 		File: file.File(), Constant: file.Constant, Inputs: v.inputs.specs, Outputs: v.outputs.specs,
 		Mode: checkModes[cfg.Batching], BatchAxes: cfg.BatchAxes, PadAxis: cfg.PadAxis, Example: cfg.Example,
-		ZeroDivisorIsFatal: cgo.Loaded().APIVersion() < checksDivisorsFrom,
 	}, func(ctx context.Context, inputs tensor.List) (tensor.List, error) {
 		outputs, err := v.runOnce(ctx, v.placements[0], inputs)
 		if supervisor.IsDeviceFault(err) {

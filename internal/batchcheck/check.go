@@ -40,10 +40,6 @@ type Question struct {
 	BatchAxes map[string]int
 	PadAxis   string
 	Example   tensor.List
-
-	// ZeroDivisorIsFatal is set if an integer division by zero ends the process. A model that
-	// might meet one is then given no element that a caller did not send: no probe, no padding.
-	ZeroDivisorIsFatal bool
 }
 
 // Runner runs the real session. It is called for one run at a time.
@@ -137,9 +133,6 @@ func (q *Question) provePadding(plan layout.Layout) (layout.Layout, error) {
 	plan, err := q.withPadAxis(plan)
 	if err != nil {
 		return plan, err
-	}
-	if n := q.fatalDivision(); n != nil {
-		return plan, fmt.Errorf("%s may divide integers by the padding's zeros, which would end the process; use ONNX Runtime 1.25 or later", proof.Describe(n))
 	}
 	return q.prove(plan)
 }

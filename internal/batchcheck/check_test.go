@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/ortlane/ortlane/internal/compare"
-	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -85,39 +84,6 @@ func TestExampleStandsInForAGuess(t *testing.T) {
 func TestGuessesKnowAnEncodersCategories(t *testing.T) {
 	s := written(t, "x:s[B,2] -> y | c = Gather x [1] axis=1; y = ml:OneHotEncoder c cats_strings=[red,green] zeros=0")
 	expect(t, s.check(t), true, false, "")
-}
-
-// Guesses and padding both hold zeros, by which a processor will not divide integers.
-func TestZerosDoNotEndTheProcess(t *testing.T) {
-	if orttest.Library(t).APIVersion() < 25 {
-		t.Skip("before 1.25, ORT ends the process")
-	}
-	for _, op := range []string{"Div", "Mod"} {
-		s := written(t, "n:i[B,16] -> y:i | y = "+op+" 100 n")
-		expect(t, s.check(t), false, false, "set Example")
-	}
-}
-
-func TestNoZerosAreMadeUpWhereTheyWouldBeFatal(t *testing.T) {
-	const input = "n:i[B,L] -> y:i | "
-	for text, fatal := range map[string]bool{
-		input + "y = !Div 100 n":                                   true,
-		input + "m = Sub n 1; y = !Mod n m":                        true,
-		input + "y = Neg n; unused = !Div 100 n":                   true,
-		input + "y = local.F n\n local.F: a -> b | b = !Div 100 a": true,
-		input + "y = If true then_branch=@a else_branch=@b\n a: -> p:i | p = !Div 100 n\n b: -> q:i | q = Identity n": true,
-		input + "c = Unsqueeze 7 [0]; y = Div n c":                             false,
-		input + "f = Cast n to=1; g = Add f 1.0; h = Div f g; y = Cast h to=7": false,
-	} {
-		s := written(t, text)
-		s.ZeroDivisorIsFatal = true
-		v := s.check(t)
-		if !fatal {
-			expect(t, v, true, true, "")
-		} else if expect(t, v, true, false, culprit); s.runs != 0 || v.Sample != nil {
-			t.Errorf("%s was run %d times, and has the sample %v", text, s.runs, v.Sample)
-		}
-	}
 }
 
 func TestBinaryProbitIsNotBatched(t *testing.T) {

@@ -28,7 +28,7 @@ var errCannotProbe = errors.New("the probe could not run")
 // probe tests a verdict on the real session, and returns it or a weaker one. It
 // guards against what the graph does not tell: kernels and optimisers with faults.
 func (q *Question) probe(ctx context.Context, v Verdict, run Runner) Verdict {
-	if q.Mode == On && !v.Padded || q.fatalDivision() != nil || !q.affordable(v.Layout) {
+	if q.Mode == On && !v.Padded || !q.affordable(v.Layout) {
 		v.Sample = q.Example
 		return v
 	}
