@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -59,10 +60,14 @@ func ortlaneLog(key C.uintptr_t, severity C.int, id, location, message *C.char) 
 	if !ok {
 		return
 	}
-	attrs := []slog.Attr{slog.String("ort_source", C.GoString(location))}
+	source := C.GoString(location)
+	attrs := []slog.Attr{slog.String("ort_source", source)}
 	if id := C.GoString(id); id != "" {
 		attrs = append(attrs, slog.String("ort_id", id))
 	}
 	level := slogLevels[min(max(LogLevel(severity+1), LogVerbose), LogFatal)]
+	if strings.HasSuffix(source, "VerifyOutputSizes") {
+		level = slog.LevelDebug // ORT would warn at every run of a model that misdeclares an output.
+	}
 	logger.(*slog.Logger).LogAttrs(context.Background(), level, C.GoString(message), attrs...)
 }

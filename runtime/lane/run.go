@@ -164,7 +164,8 @@ func (l *Lane) runAgain(p *plan, inputs tensor.List, failure error) (tensor.List
 }
 
 // learn records the outputs' shapes. One that changes under the same input shapes
-// depends on the data, and is never prebound again.
+// depends on the data, and is never prebound again. Nor is one that contradicts its
+// declaration, since ORT refuses such a buffer.
 func (l *Lane) learn(p *plan, results tensor.List) {
 	first := len(p.learned) == 0
 	if first {
@@ -174,7 +175,7 @@ func (l *Lane) learn(p *plan, results tensor.List) {
 	for i, result := range results {
 		switch output := &l.outputs[i]; {
 		case output.floating:
-		case first:
+		case first && output.check(result.Shape()) == nil:
 			p.learned[i] = result.AppendShape([]int{})
 		case !slices.Equal(p.learned[i], result.AppendShape(dims[:0])):
 			output.floating = true
