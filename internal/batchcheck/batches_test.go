@@ -33,15 +33,17 @@ func acceptsAll(t *testing.T, models map[string]string) {
 func TestIndependentRowsAreBatched(t *testing.T) {
 	const rows = "s = Shape x end=1; n = Squeeze s [0]; "
 	acceptsAll(t, map[string]string{
-		"a classifier":               "x[B,4] -> y i:i | a = Gemm x w[3,4] w[3] transB=1; y = Softmax a; i = ArgMax y axis=1 keepdims=0",
-		"rows on the last axis":      "x[B,4] -> y | t = Transpose x; a = MatMul w[3,4] t; y = Softmax a axis=0",
-		"rows merged with heads":     "x[B,2,3,4] -> y | a = Reshape x [-1,3,4]; t = Transpose a perm=[0,2,1]; p = MatMul a t; y = Reshape p [-1,18]",
-		"a shape taken from x":       "x[B,N,2] -> y | " + rows + "c = Concat s [-1] axis=0; y = Reshape x c",
-		"a class token":              "x[B,3,4] -> y | " + rows + "c = Concat s [1,4] axis=0; e = Expand w[1,1,4] c; y = Concat e x axis=1",
-		"a column for each row":      "x[B,4] j:i[B,1] -> y | " + rows + "r = Range 0 n 1; c = Unsqueeze r [1]; i = Concat c j axis=1; y = GatherND x i",
-		"a constant output":          "x[B,4] -> y c | y = Relu x; c = Neg w[2]",
-		"mixing that no output uses": "x[B,4] -> y | y = Relu x; unused = Softmax x axis=0",
-		"a shared vector":            "x[B,4] user[4] -> y | u = Softmax user axis=0; y = MatMul x u",
+		"a classifier":                    "x[B,4] -> y i:i | a = Gemm x w[3,4] w[3] transB=1; y = Softmax a; i = ArgMax y axis=1 keepdims=0",
+		"rows on the last axis":           "x[B,4] -> y | t = Transpose x; a = MatMul w[3,4] t; y = Softmax a axis=0",
+		"rows merged with heads":          "x[B,2,3,4] -> y | a = Reshape x [-1,3,4]; t = Transpose a perm=[0,2,1]; p = MatMul a t; y = Reshape p [-1,18]",
+		"a shape taken from x":            "x[B,N,2] -> y | " + rows + "c = Concat s [-1] axis=0; y = Reshape x c",
+		"a class token":                   "x[B,3,4] -> y | " + rows + "c = Concat s [1,4] axis=0; e = Expand w[1,1,4] c; y = Concat e x axis=1",
+		"a column for each row":           "x[B,4] j:i[B,1] -> y | " + rows + "r = Range 0 n 1; c = Unsqueeze r [1]; i = Concat c j axis=1; y = GatherND x i",
+		"a constant output":               "x[B,4] -> y c | y = Relu x; c = Neg w[2]",
+		"mixing that no output uses":      "x[B,4] -> y | y = Relu x; unused = Softmax x axis=0",
+		"an output declared with one row": "x[B,4] -> y[1,4] | y = Relu x",
+		"and what follows from it":        "x[B,4] -> y[1,3] p[1,3] i:i[1] | y = Gemm x w[4,3]; p = Softmax y; i = ArgMax p axis=1 keepdims=0",
+		"a shared vector":                 "x[B,4] user[4] -> y | u = Softmax user axis=0; y = MatMul x u",
 		"images": "x[B,3,H,W] -> y | c = Conv x w[4,3,3,3] pads=[1,1,1,1]; b = BatchNormalization c w[4] w[4] w[4] [1.0,2.0,3.0,4.0]; " +
 			"r = Resize b _ [1.0,1.0,2.0,2.0] mode=linear; p = MaxPool r kernel_shape=[2,2] strides=[2,2]; g = GlobalAveragePool p; y = Flatten g",
 		"upsampling": "x[B,4,2,2] -> y | t = ConvTranspose x w[4,4,2,2]; d = DepthToSpace t blocksize=2; l = LRN d size=1; y = GridSample l g; " +

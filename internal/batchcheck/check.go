@@ -86,9 +86,9 @@ func (q *Question) decide() (Verdict, error) {
 	}
 	plan, err := q.inputLayout()
 	if err == nil && q.Mode == On {
-		plan.Outputs, err = q.promisedOutputs(plan.FixedRows)
+		plan.Outputs, err = q.promisedOutputs(plan)
 	}
-	if err != nil && q.Mode == On {
+	if err != nil && q.Mode == On && !errors.Is(err, errUnconfirmed) {
 		return Verdict{}, fmt.Errorf("BatchOn is set, but %w", err)
 	}
 	if err != nil {
@@ -114,19 +114,26 @@ func (q *Question) decide() (Verdict, error) {
 // prove completes plan, which gives the inputs' axes, from the graph.
 func (q *Question) prove(plan layout.Layout) (layout.Layout, error) {
 	if q.File == nil {
-		return plan, errors.New("the model's graph could not be read; load it in the ONNX format, or set BatchOn if its rows are independent")
+		return plan, errors.New("the model's graph could not be read; load it in the ONNX format, or " + proof.CureTrust)
 	}
 	plan, err := proof.Prove(q.model(), plan)
 	if err != nil {
 		return plan, err
 	}
 	for i, spec := range q.Outputs {
-		if axis, named := q.BatchAxes[spec.Name]; named && axis != plan.Outputs[i].Batch {
-			return plan, fmt.Errorf("BatchAxes gives output %q the axis %d, but the graph gives it %d; correct or remove the entry",
-				spec.Name, axis, plan.Outputs[i].Batch)
+		if err := q.checkNamedAxis(spec, plan.Outputs[i]); err != nil {
+			return plan, err
 		}
 	}
 	return plan, nil
+}
+
+// checkNamedAxis refuses an entry of BatchAxes that contradicts the graph.
+func (q *Question) checkNamedAxis(output tensor.Spec, proved layout.Axes) error {
+	if axis, named := q.BatchAxes[output.Name]; named && axis != proved.Batch {
+		return fmt.Errorf("BatchAxes gives output %q the axis %d, but the graph gives it %d; remove the entry", output.Name, axis, proved.Batch)
+	}
+	return nil
 }
 
 func (q *Question) provePadding(plan layout.Layout) (layout.Layout, error) {

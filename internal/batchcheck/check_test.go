@@ -37,6 +37,39 @@ func TestBatchOnDoesNotVouchForPadding(t *testing.T) {
 	expect(t, s.check(t), true, false, culprit)
 }
 
+func TestBatchOnAsksTheGraphWhereAnOutputIsInDoubt(t *testing.T) {
+	const unknown = "u = com.example.Op x; " // keeps the graph from telling
+	for _, c := range []struct {
+		text            string
+		axes            map[string]int
+		batch           int
+		reason, failure string
+	}{
+		{text: "x[B,4] -> y[1,4] | y = Relu x"},
+		{text: "x[B,N] -> y[M,K] | y = Transpose x", batch: 1},
+		{text: "x[B,4] -> y[2] | y = Neg w[2]", batch: -1},
+		{text: "x[B,4] -> y[2] | y = Neg w[2]", axes: map[string]int{"y": -1}, batch: -1},
+		{text: "x[B,4] -> y[1,4] | y = Relu x", axes: map[string]int{"y": -1}, failure: "remove the entry"},
+		{text: "x[B,4] -> y[1,4] | " + unknown + "y = Relu u", failure: "name in BatchAxes the axis"},
+		{text: "x[B,4] -> y[1,4] | " + unknown + "y = Relu u", axes: map[string]int{"y": 0}},
+		{text: "x[B,4] -> y[1,4] | " + unknown + "y = Relu u", axes: map[string]int{"y": -1}, reason: "cannot confirm"},
+		{text: "x[B,4] -> y | " + unknown + "y = Relu u"},
+	} {
+		q := ask(t, parseModel(c.text).Write(t))
+		q.Mode, q.BatchAxes = On, c.axes
+		v, err := q.decide()
+		if c.failure != "" || err != nil {
+			if err == nil || c.failure == "" || !strings.Contains(err.Error(), c.failure) {
+				t.Errorf("%s with %v: got the error %v, want %q", c.text, c.axes, err, c.failure)
+			}
+			continue
+		}
+		if expect(t, v, c.reason == "", false, c.reason); v.Batched && v.Outputs[0].Batch != c.batch {
+			t.Errorf("%s with %v: the rows are on axis %d, want %d", c.text, c.axes, v.Outputs[0].Batch, c.batch)
+		}
+	}
+}
+
 // The session runs another model than the graph tells of, as if a kernel had a fault.
 func TestProbeCatchesWhatTheGraphHides(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -67,6 +100,10 @@ func TestProbeIsSmall(t *testing.T) {
 	if expect(t, s.check(t), true, false, ""); s.runs != 0 {
 		t.Errorf("a model that runs for longer than it loads was run %d times", s.runs)
 	}
+	s = written(t, "x[B,16,64,64] -> y[1,16,62,62] | y = Conv x w[16,16,3,3]")
+	if expect(t, s.check(t), true, false, ""); s.runs != probeRows+1 {
+		t.Errorf("a model with a wrong declaration was run %d times", s.runs)
+	}
 }
 
 func TestExampleStandsInForAGuess(t *testing.T) {
@@ -91,9 +128,12 @@ func TestBinaryProbitIsNotBatched(t *testing.T) {
 	expect(t, s.proved(t), false, false, culprit)
 }
 
-func TestStaleShapesAreNotBatched(t *testing.T) {
+func TestStaleShapesThatTheOptimiserWouldUseAreNotBatched(t *testing.T) {
 	for _, text := range []string{
-		"x[B,4] -> y[1,4] | y = !Relu x",
+		"x[B,4] -> y[1,4] z | y = !Relu x; s = Shape y; z = Reshape x s",
+		"x[B,4] -> y[1,4] z | y = !Relu x; a = Softmax y; z = Transpose a",
+		"x[B,4] -> y[1,4] z | y = !Relu x; z = Add x y",
+		"x[B,4] -> y | y = If true then_branch=@a else_branch=@a\n a: -> p[1,4] | p = !Relu x",
 		"x[B,4] -> y | y = !Loop 2 true x body=@step\n step: i:i[] go:b[] s[1,4] -> on:b t | on = Identity go; t = Relu s",
 	} {
 		q := ask(t, parseModel(text).Write(t))

@@ -28,7 +28,7 @@ var errCannotProbe = errors.New("the probe could not run")
 // probe tests a verdict on the real session, and returns it or a weaker one. It
 // guards against what the graph does not tell: kernels and optimisers with faults.
 func (q *Question) probe(ctx context.Context, v Verdict, run Runner) Verdict {
-	if q.Mode == On && !v.Padded || !q.affordable(v.Layout) {
+	if q.Mode == On && !v.Padded || !q.affordable(v.Layout) && !q.misdeclares(v.Layout) {
 		v.Sample = q.Example
 		return v
 	}
@@ -56,6 +56,17 @@ func (q *Question) probe(ctx context.Context, v Verdict, run Runner) Verdict {
 		v.Reason = notPadded(err)
 	}
 	return v
+}
+
+// misdeclares reports whether an output has its rows on an axis that ONNX Runtime takes for
+// fixed. That is worth a probe at any cost, since the optimiser may have built on it.
+func (q *Question) misdeclares(plan layout.Layout) bool {
+	for i, spec := range q.Outputs {
+		if axis := plan.Outputs[i].Batch; axis >= 0 && axis < len(spec.Shape) && !canHoldRows(spec, axis, plan.FixedRows) {
+			return true
+		}
+	}
+	return false
 }
 
 func (q *Question) affordable(plan layout.Layout) bool {

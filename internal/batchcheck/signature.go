@@ -103,23 +103,6 @@ func (q *Question) fixedRows() int {
 	return rows
 }
 
-// promisedOutputs gives the outputs' batch axes on the user's word.
-func (q *Question) promisedOutputs(fixedRows int) ([]layout.Axes, error) {
-	outputs := make([]layout.Axes, len(q.Outputs))
-	for i, spec := range q.Outputs {
-		axis := q.BatchAxes[spec.Name]
-		outputs[i].Batch = axis
-		switch {
-		case axis == layout.Shared, spec.Type == tensor.SequenceType && !spec.Optional:
-		case spec.Optional || !layout.Divisible(spec.Type):
-			return nil, fmt.Errorf("output %v cannot be cut into rows; leave it out of Outputs", spec)
-		case !spec.AnyRank && !canHoldRows(spec, axis, fixedRows):
-			return nil, fmt.Errorf("output %v cannot hold the rows on axis %d; give its axis in BatchAxes, or -1 if all rows share it", spec, axis)
-		}
-	}
-	return outputs, nil
-}
-
 // withPadAxis returns plan with the inputs' padded axes marked.
 func (q *Question) withPadAxis(plan layout.Layout) (layout.Layout, error) {
 	plan.Padded, plan.Inputs = true, slices.Clone(plan.Inputs)

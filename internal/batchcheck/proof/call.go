@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -64,7 +65,7 @@ func (c *call) plain(v *value) {
 }
 
 func (c *call) finish() {
-	source := c.node
+	source, inherited := c.node, c.inheritedMistake()
 	for _, v := range c.in {
 		if v == nil || !v.leaks() {
 			continue
@@ -80,7 +81,8 @@ func (c *call) finish() {
 	for i, name := range c.node.Outputs {
 		v := *c.out[i] // A rule may hand on an input.
 		v.maker, v.source = c.node, source
-		c.checkAxes(v.axes, c.declared[name])
+		v.misdeclared = cmp.Or(v.misdeclared, inherited, c.misdeclared(v.axes, c.declared[name]...))
+		c.checkAxes(v.axes)
 		c.out[i] = &v
 		c.work += elementWork * float64(volume(v.axes).factor)
 	}
@@ -90,10 +92,10 @@ func (c *call) finish() {
 const elementWork = 8
 
 // checkAxes refuses axes that cannot be cut into rows and real positions.
-func (c *call) checkAxes(axes []axis, declared []int) {
+func (c *call) checkAxes(axes []axis) {
 	var rowAxes int
 	var taken [maxSlots]bool
-	for i, a := range axes {
+	for _, a := range axes {
 		if part := a.size.varyingPart(); a.size == unknown || part != one && part != rows && part != length && part != rows.times(length) {
 			c.refuse("makes an axis whose size the check cannot follow", cureTrust)
 		}
@@ -107,11 +109,6 @@ func (c *call) checkAxes(axes []axis, declared []int) {
 				c.refuse("combines padded axes in a way that the check cannot follow", curePadding)
 			}
 			taken[a.slot] = true
-		}
-		// ONNX Runtime's optimiser believes a declared size.
-		if len(declared) == len(axes) && declared[i] >= 0 && (a.padded() || a.varies() && c.plan.FixedRows == 0) {
-			c.refuse(fmt.Sprintf("is declared to give the fixed size %d for %s", declared[i], a.subject()),
-				"export the model again with that axis dynamic, or remove its stale shapes")
 		}
 	}
 }

@@ -71,7 +71,8 @@ func (c *call) subgraph(attribute string, inputs ...*value) []*value {
 	g := c.attribute(attribute).Graph
 	body := c.graphScope(g, c.scope)
 	for i, v := range inputs {
-		c.checkAxes(v.axes, g.Inputs[i].Shape)
+		c.checkAxes(v.axes)
+		refuseIf(c.misdeclared(v.axes, g.Inputs[i].Shape))
 		body.values[g.Inputs[i].Name] = v
 	}
 	outputs := make([]*value, len(g.Outputs))
@@ -80,6 +81,7 @@ func (c *call) subgraph(attribute string, inputs ...*value) []*value {
 		if err != nil {
 			panic(refusal{c.inside(err)})
 		}
+		refuseIf(v.misdeclared)
 		outputs[i] = v
 	}
 	return outputs

@@ -126,7 +126,7 @@ func (p *prover) walk() error {
 func (p *prover) input(i int) (*value, error) {
 	spec, place := p.Inputs[i], p.plan.Inputs[i]
 	if spec.AnyRank && place.Batch != layout.Shared {
-		return nil, fmt.Errorf("input %q declares no shape; export the model with one, or set BatchOn if its rows are independent", spec.Name)
+		return nil, fmt.Errorf("input %q declares no shape; export the model with one, or %s", spec.Name, CureTrust)
 	}
 	if spec.AnyRank || spec.Optional {
 		return &value{kind: opaque}, nil

@@ -6,9 +6,12 @@ import (
 	"github.com/ortlane/ortlane/internal/onnxfile"
 )
 
+// CureTrust is the advice for a model that the check cannot follow, with the condition on which it is safe.
+const CureTrust = "set BatchOn if you know that each output has one row for each row of the inputs, computed from that row alone"
+
 // What the user can do about a refusal.
 const (
-	cureTrust   = "export the model without it, or set BatchOn if the rows are independent"
+	cureTrust   = "export the model without it, or " + CureTrust
 	cureRows    = "if the rows are on another axis, name it in BatchAxes; else export the model so that each row is computed alone"
 	cureShare   = "if it is an input that all rows share, give it -1 in BatchAxes; else export the model with it constant"
 	curePadding = "export the model so that a mask keeps padding out of this node, or do this step outside the model"
@@ -23,6 +26,12 @@ func (c *call) refusal(why, cure string) error {
 }
 
 func (c *call) refuse(why, cure string) { panic(refusal{c.refusal(why, cure)}) }
+
+func refuseIf(err error) {
+	if err != nil {
+		panic(refusal{err})
+	}
+}
 
 // refuseAlong refuses what the node does along an axis that varies. verb ends in a preposition, if any.
 func (c *call) refuseAlong(verb string, a axis) {

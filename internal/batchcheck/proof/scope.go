@@ -24,7 +24,7 @@ type scope struct {
 
 	makers    map[string]*onnxfile.Node
 	constants map[string]*onnxfile.Tensor
-	declared  map[string][]int
+	declared  map[string][][]int
 	values    map[string]*value
 }
 
@@ -33,7 +33,7 @@ func (p *prover) newScope(nodes []*onnxfile.Node, declared ...[]tensor.Spec) *sc
 		prover:   p,
 		opset:    p.File.Opset(""),
 		makers:   make(map[string]*onnxfile.Node, len(nodes)),
-		declared: map[string][]int{},
+		declared: map[string][][]int{},
 		values:   make(map[string]*value, len(nodes)),
 	}
 	for _, n := range nodes {
@@ -43,7 +43,7 @@ func (p *prover) newScope(nodes []*onnxfile.Node, declared ...[]tensor.Spec) *sc
 	}
 	for _, specs := range declared {
 		for _, spec := range specs {
-			s.declared[spec.Name] = spec.Shape
+			s.declared[spec.Name] = append(s.declared[spec.Name], spec.Shape)
 		}
 	}
 	return s

@@ -36,6 +36,8 @@ type value struct {
 
 	maker  *onnxfile.Node
 	source *onnxfile.Node // where what it leaks was first taken
+	// misdeclared is set if ONNX Runtime takes an axis that varies for a fixed one.
+	misdeclared error
 	// refusal is set on an output that must not be used, although its node's others may.
 	refusal error
 }

@@ -1,0 +1,96 @@
+package runtime_test
+
+import (
+	"bytes"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/ortlane/ortlane/internal/orttest"
+	tm "github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+// logLines collects what a logger of the default level shows.
+type logLines struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (l *logLines) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+// with returns the lines so far that hold a phrase.
+func (l *logLines) with(phrase string) (lines []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for line := range strings.Lines(l.text.String()) {
+		if strings.Contains(line, phrase) {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+func openWithLogLines(t *testing.T) (*runtime.Runtime, *logLines) {
+	t.Helper()
+	log := &logLines{}
+	rt, err := runtime.Open(t.Context(), runtime.Config{Download: true, Logger: slog.New(slog.NewTextHandler(log, nil))})
+	succeeds(t, err)
+	t.Cleanup(func() { succeeds(t, rt.Close()) })
+	return rt, log
+}
+
+// oneLabelModel declares one label for any number of rows, as LightGBM's exports do.
+func oneLabelModel() tm.Model {
+	return modelOf(specList{floatSpec("x", "batch", 2)}, specList{tm.Spec("label", tensor.Int64, 1), floatSpec("scores", "batch", 2)}, nil,
+		tm.Op("ai.onnx.ml.LinearClassifier", "x", "label scores",
+			tm.Floats("coefficients", 1, 0, 0, 1), tm.Floats("intercepts", 0, 0), tm.Ints("classlabels_ints", 10, 20)))
+}
+
+func TestALabelDeclaredAsOneIsBatched(t *testing.T) {
+	var requests []tensor.List
+	for i, rows := range []int{1, 1, 3, 1, 2} {
+		requests = append(requests, tensor.List{tm.Random(uint64(i), "x", rows, 2)})
+	}
+	for _, batching := range []runtime.Batching{runtime.BatchAuto, runtime.BatchOn} {
+		expectRuns(t, serveTogether(t, oneLabelModel(), runtime.ModelConfig{Batching: batching}, requests...), 1)
+	}
+	shared := runtime.ModelConfig{BatchAxes: map[string]int{"label": -1}}
+	expectRuns(t, serveTogether(t, oneLabelModel(), shared, requests...), 5)
+	shared.Batching = runtime.BatchOn
+	refusedWith(t, errorOf(open(t).Load(t.Context(), oneLabelModel().Write(t), shared)), nil, `"label"`, "remove the entry")
+}
+
+// ORT refuses a buffer that contradicts the declaration, and warns at each run without one.
+func TestAWrongDeclarationCostsNoSecondRunAndNoWarning(t *testing.T) {
+	model := tm.Tiny()
+	model.Outputs = specList{floatSpec("y", 1, 1)}
+	path := model.Write(t)
+	rt, log := openWithLogLines(t)
+	m, plain := loadOn(t, rt, path, runtime.ModelConfig{Lanes: 1, MaxBatch: 1024}), orttest.Plain(t, path)
+	for name, way := range ways {
+		for i, rows := range []int{1, 3, 3, 3, 1, 1, 600, 600, 1030, 1030} { // 600 rows are not copied, and 1,030 are split.
+			x, before := tm.Random(uint64(i), "x", rows, 64), m.Stats()
+			got, err := way(t.Context(), m, x)
+			succeeds(t, err)
+			succeeds(t, agreesWithPlain(plain, got, x))
+			if after := m.Stats(); after.Bindings-before.Bindings > after.Runs-before.Runs {
+				t.Errorf("%s of %d rows took %d bindings for %d runs", name, rows, after.Bindings-before.Bindings, after.Runs-before.Runs)
+			}
+		}
+	}
+	lease := leaseRows(t, m, 3, 64)
+	for seed := range uint64(3) {
+		x := tm.Random(seed, "x", 3, 64)
+		succeeds(t, agreesWithPlain(plain, runLease(t, lease, x), x))
+	}
+	if stats, warnings := m.Stats(), log.with("level=WARN"); !stats.Batched || stats.FailedRuns > 0 || len(warnings) > 0 {
+		t.Errorf("got %+v and the warnings %q", stats, warnings)
+	}
+}
