@@ -30,6 +30,12 @@ func acceptsAll(t *testing.T, models map[string]string) {
 	}
 }
 
+// z is x without its last axis if that has the size 1, as PyTorch exports a squeeze.
+const (
+	squeezed = "n = Shape x start=2; c = Equal n [1]; z = If c then_branch=@a else_branch=@b; "
+	squeezes = "\n a: -> p | p = Squeeze x [2]\n b: -> q | q = Identity x"
+)
+
 func TestIndependentRowsAreBatched(t *testing.T) {
 	const rows = "s = Shape x end=1; n = Squeeze s [0]; "
 	acceptsAll(t, map[string]string{
@@ -59,6 +65,17 @@ func TestIndependentRowsAreBatched(t *testing.T) {
 		"a branch on a scalar": `x[B,4] rate:i[] -> y | c = Equal rate 1; y = If c then_branch=@a else_branch=@b
 			a: -> p | p = Softmax x
 			b: -> q | q = Relu x`,
+		"a squeeze if it fits":     `x[B,3,N] -> y | ` + squeezed + `y = Sigmoid z` + squeezes,
+		"two squeezes of one size": `x[B,3,N] -> y | ` + squeezed + `e = Equal n [1]; u = If e then_branch=@a else_branch=@b; y = Add z u` + squeezes,
+		"a squeeze that an LSTM needs": `x[B,3,1] v[B,3,N] -> y | n = Shape v start=2; c = Less n [9]; z = If c then_branch=@a else_branch=@b;
+			u = Unsqueeze z [0]; y = LSTM u w[1,8,3] w[1,8,2] hidden_size=2` + squeezes,
+		"a branch on having rows":     `x[B,3,1] -> y | ` + rows + `c = Greater n 0; y = If c then_branch=@a else_branch=@b` + squeezes,
+		"a table for each row":        "x[B,3,2] -> y | " + rows + "r = Concat s [1] axis=0; t = Tile w[3,2] r; f = Reshape x [-1,2]; a = Add f t; y = Reshape a [-1,6]",
+		"rows repeated":               "x[B,4] -> y | t = Tile x [3,1]; y = Reshape t [3,-1,4]",
+		"rows stacked":                "x[B,4] -> y | a = ReduceSum x [1]; b = ReduceMax x [1]; c = Concat a b axis=0; r = Reshape c [2,-1]; y = Transpose r",
+		"a length from another input": "x[B,N] m[B,N] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
+		"and under another name":      "x[B,N] m[B,M] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
+		"a length through a table":    "x[B,N] -> y | n = Shape x start=1; p = Slice w[16] [0] n; a = Add x p; s = Concat [-1] n axis=0; y = Reshape a s",
 		"a Loop": `x[B,4] -> y all | y all = Loop 3 true x body=@step
 			step: i:i[] go:b[] s -> on:b t each | on = Identity go; t = Tanh s; each = Neg s`,
 		"a Scan over columns": `x[B,4] -> y | z = ReduceSum x [1] keepdims=0; y = Scan z x num_scan_inputs=1 scan_input_axes=[1] body=@step

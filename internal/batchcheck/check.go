@@ -95,20 +95,23 @@ func (q *Question) decide() (Verdict, error) {
 		return q.unbatched(err), nil
 	}
 
-	var whyNotPadded string
-	if q.PadAxis != "" {
-		padded, err := q.provePadding(plan)
-		if err == nil {
-			return Verdict{Layout: padded}, nil
-		}
-		whyNotPadded = notPadded(err)
+	if q.Mode == On && q.PadAxis == "" {
+		return Verdict{Layout: plan}, nil
 	}
-	if q.Mode == Auto {
-		if plan, err = q.prove(plan); err != nil {
-			return q.unbatched(err), nil
-		}
+	proved, err := q.prove(plan)
+	switch {
+	case err != nil && q.Mode == On:
+		return Verdict{Layout: plan, Reason: notPadded(err)}, nil
+	case err != nil:
+		return q.unbatched(err), nil
+	case q.PadAxis == "":
+		return Verdict{Layout: proved}, nil
 	}
-	return Verdict{Layout: plan, Reason: whyNotPadded}, nil
+	padded, err := q.provePadding(proved)
+	if err != nil {
+		return Verdict{Layout: proved, Reason: notPadded(err)}, nil
+	}
+	return Verdict{Layout: padded}, nil
 }
 
 // prove completes plan, which gives the inputs' axes, from the graph.
@@ -141,7 +144,7 @@ func (q *Question) provePadding(plan layout.Layout) (layout.Layout, error) {
 	if err != nil {
 		return plan, err
 	}
-	return q.prove(plan)
+	return proof.ProvePadding(q.model(), plan)
 }
 
 func (q *Question) model() proof.Model {

@@ -146,24 +146,26 @@ func TestBatchSizeAndPositionAreNotBatched(t *testing.T) {
 	const rows = "s = !Shape x end=1; n = Squeeze s [0]; "
 	const positions = rows + "r = Range 0 n 1; "
 	refusesAll(t, map[string]string{
-		"the size as an output":         "x[B,4] -> y:i | y = !Shape x",
-		"a division by the size":        "x[B,4] -> y | " + rows + "f = Cast s to=1; y = Div x f",
-		"the number of elements":        "x[B,4] -> y | n = !Size x; f = Cast n to=1; y = Add x f",
-		"the size in a table":           "x[B,4] -> y | " + rows + "f = Gather w[9] n; y = Add x f",
-		"the size as a limit":           "x[B,4] -> y | " + rows + "f = Cast n to=1; y = Clip x f",
-		"the size as a width":           "x[B,9] -> y | " + rows + "c = Slice x [0] s [1]; y = ReduceSum c [1]",
-		"the size repeated by itself":   "x[B,4] -> y:i | " + rows + "y = Tile s s",
-		"the size expanded to itself":   "x[B,4] -> y:i | " + rows + "y = Expand s s",
-		"the size twice in a function":  "x[B,4] -> y:i | " + rows + "y = local.F s s\n local.F: a b -> c | c = Expand a b",
-		"a count of ones":               "x[B,4] -> y | s = Shape x; z = ConstantOfShape s; o = Add z 1.0; n = !ReduceSum o [0]; y = Mul x n",
-		"the position as an output":     "x[B,4] -> y:i | s = Shape x end=1; n = Squeeze s [0]; y = !Range 0 n 1",
-		"the position added":            "x[B] -> y | " + positions + "f = Cast r to=1; y = Add x f",
-		"the position in a table":       "x[B,4] -> y | " + positions + "y = Gather w[9,4] r",
-		"the position as a column":      "x[B,9] -> y | " + positions + "c = Unsqueeze r [1]; i = Concat c c axis=1; y = GatherND x i",
-		"a stride that misses the rows": "x[B,4] -> y | s = Shape x end=1; n = Squeeze s [0]; r = Range 0 n 1; i = Mul r 2; f = Reshape x [-1]; y = !Gather f i",
-		"a triangle":                    "x[B,4] -> y | y = !Trilu x",
-		"an identity matrix":            "x[B,4] -> y | y = !EyeLike x",
-		"a squeeze of the only row":     "x[B,4] -> y | y = !Squeeze x",
+		"the size as an output":          "x[B,4] -> y:i | y = !Shape x",
+		"a division by the size":         "x[B,4] -> y | " + rows + "f = Cast s to=1; y = Div x f",
+		"the number of elements":         "x[B,4] -> y | n = !Size x; f = Cast n to=1; y = Add x f",
+		"the size in a table":            "x[B,4] -> y | " + rows + "f = Gather w[9] n; y = Add x f",
+		"the size as a limit":            "x[B,4] -> y | " + rows + "f = Cast n to=1; y = Clip x f",
+		"the size as a width":            "x[B,9] -> y | " + rows + "c = Slice x [0] s [1]; y = ReduceSum c [1]",
+		"the size repeated by itself":    "x[B,4] -> y:i | " + rows + "y = Tile s s",
+		"the size expanded to itself":    "x[B,4] -> y:i | " + rows + "y = Expand s s",
+		"the size twice in a function":   "x[B,4] -> y:i | " + rows + "y = local.F s s\n local.F: a b -> c | c = Expand a b",
+		"a count of ones":                "x[B,4] -> y | s = Shape x; z = ConstantOfShape s; o = Add z 1.0; n = !ReduceSum o [0]; y = Mul x n",
+		"the position as an output":      "x[B,4] -> y:i | s = Shape x end=1; n = Squeeze s [0]; y = !Range 0 n 1",
+		"the position added":             "x[B] -> y | " + positions + "f = Cast r to=1; y = Add x f",
+		"the position in a table":        "x[B,4] -> y | " + positions + "y = Gather w[9,4] r",
+		"the position as a column":       "x[B,9] -> y | " + positions + "c = Unsqueeze r [1]; i = Concat c c axis=1; y = GatherND x i",
+		"a stride that misses the rows":  "x[B,4] -> y | s = Shape x end=1; n = Squeeze s [0]; r = Range 0 n 1; i = Mul r 2; f = Reshape x [-1]; y = !Gather f i",
+		"a table dealt out to the rows":  "x[B,2] -> y | s = Shape x end=1; t = Tile w[2] s; u = Transpose x; f = Reshape u [-1]; a = !Add f t; b = Reshape a [2,-1]; y = Transpose b",
+		"stacked rows taken for columns": "x[B,1] -> y | n = Neg x; c = Concat x n axis=0; y = !Reshape c [-1,2]",
+		"a triangle":                     "x[B,4] -> y | y = !Trilu x",
+		"an identity matrix":             "x[B,4] -> y | y = !EyeLike x",
+		"a squeeze of the only row":      "x[B,4] -> y | y = !Squeeze x",
 	})
 }
 
@@ -229,6 +231,10 @@ func TestMixingWithinSubgraphsIsNotBatched(t *testing.T) {
 	refusesAll(t, map[string]string{
 		"If": `x[B,4] flag:i[] -> y | c = Less flag 9; y = If c then_branch=@a else_branch=@b
 			a: -> p | p = !Softmax x axis=0
+			b: -> q | q = Identity x`,
+		"one of two shapes": `x[B,3,N] -> y | ` + squeezed + `y = !Softmax z axis=-3` + squeezes,
+		"a squeeze of the rows": `x[B,3] -> y | s = !Shape x end=1; c = Equal s [1]; y = If c then_branch=@a else_branch=@b
+			a: -> p | p = Squeeze x [0]
 			b: -> q | q = Identity x`,
 		"Loop": `x[B,4] -> y | y = Loop 2 true x body=@step
 			step: i:i[] go:b[] s -> on:b t | on = Identity go; t = !Softmax s axis=0`,

@@ -36,7 +36,7 @@ func (q *Question) promisedOutput(spec tensor.Spec, plan layout.Layout) (layout.
 	}
 	alone := q.model()
 	alone.Outputs = []tensor.Spec{spec}
-	if proved, err := proof.Prove(alone, plan); err == nil {
+	if proved, err := proof.Prove(alone, plan); err == nil && proved.Ties == nil {
 		return proved.Outputs[0], q.checkNamedAxis(spec, proved.Outputs[0])
 	}
 	switch {

@@ -58,6 +58,12 @@ func (a Axes) Holds(t tensor.Tensor, rows, length int) bool {
 // Divisible reports whether tensors of a type can be cut between any two elements.
 func Divisible(typ tensor.Type) bool { return typ == tensor.String || typ.Bits() >= 8 }
 
+// InputAxis is one axis of one input, by their numbers.
+type InputAxis struct{ Input, Axis int }
+
+// Tie is two axes that must have the same size.
+type Tie [2]InputAxis
+
 // Layout says how the requests of one model may share a run.
 type Layout struct {
 	Batched, Padded bool
@@ -66,6 +72,8 @@ type Layout struct {
 	// FixedRows, if above 0, is the only number of rows that the model takes. Short
 	// batches are filled with copies of their first row.
 	FixedRows int
+	// Ties must hold in a request for it to share a run, or to be split.
+	Ties []Tie
 	// Masks lists the inputs that must hold only 0 and 1, with a 1 in every row, for a
 	// request to be padded. A softmax over a row without one would spread into the padding.
 	Masks []int

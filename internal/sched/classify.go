@@ -40,6 +40,11 @@ func (r *Request) Classify(l *layout.Layout) {
 
 // measure sets Rows, Length and the key. It returns false if r cannot share a run.
 func (r *Request) measure(l *layout.Layout) bool {
+	for _, tie := range l.Ties {
+		if a, b := tie[0], tie[1]; r.Inputs[a.Input].Dim(a.Axis) != r.Inputs[b.Input].Dim(b.Axis) {
+			return false
+		}
+	}
 	rows, length := -1, -1
 	for i := range r.Inputs {
 		input, axes := &r.Inputs[i], l.Inputs[i]

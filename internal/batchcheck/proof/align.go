@@ -95,7 +95,7 @@ func (c *call) unify(a, b axis) axis {
 func (c *call) together(a, b axis) {
 	switch {
 	case a.matches(b) || !a.varies() && !b.varies():
-	case a.size.has(rows) || b.size.has(rows):
+	case a.size.hasRows() || b.size.hasRows():
 		c.refuse("lines the rows up with an axis of another kind",
 			"if an input has its rows on another axis than the first, name it in BatchAxes; else export the model so that each row is computed alone")
 	default:

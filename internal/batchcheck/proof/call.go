@@ -99,7 +99,7 @@ func (c *call) checkAxes(axes []axis) {
 		if part := a.size.varyingPart(); a.size == unknown || part != one && part != rows && part != length && part != rows.times(length) {
 			c.refuse("makes an axis whose size the check cannot follow", cureTrust)
 		}
-		if a.size.has(rows) {
+		if a.size.hasRows() {
 			if rowAxes++; rowAxes > 1 {
 				c.refuse("pairs each row with every other", cureRows)
 			}

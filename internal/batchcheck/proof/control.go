@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -63,6 +64,8 @@ func (c *call) inside(err error) error {
 
 type nestedRefusal struct{ error }
 
+func (r nestedRefusal) Unwrap() error { return r.error }
+
 // subgraph describes the outputs of the graph in an attribute.
 func (c *call) subgraph(attribute string, inputs ...*value) []*value {
 	if c.node.Attribute(attribute).Ref != "" {
@@ -98,17 +101,41 @@ func (c *call) decidedByAll(v *value) {
 	}
 }
 
+var branchNames = map[bool]string{false: "else_branch", true: "then_branch"}
+
 func branch(c *call) {
-	condition := c.in[0]
-	c.decidedByAll(condition)
-	if taken, ok := constants(condition.terms); ok && len(taken) == 1 {
-		c.emit(c.subgraph([]string{"else_branch", "then_branch"}[taken[0]])...)
+	c.decidedByAll(c.in[0])
+	condition := unknown
+	if len(c.in[0].terms) == 1 {
+		condition = c.in[0].terms[0]
+	}
+	if n, constant := condition.constant(); constant {
+		c.emit(c.subgraph(branchNames[n != 0])...)
 		return
 	}
-	otherwise := c.subgraph("else_branch")
-	for i, v := range c.subgraph("then_branch") {
-		c.emit(c.either(v, otherwise[i]))
+	if taken, decided := c.path.decided[condition]; decided {
+		c.emit(c.subgraph(branchNames[taken])...)
+		return
 	}
+	outputs := map[bool][]*value{}
+	for _, taken := range []bool{false, true} {
+		err := catch(c, func() { outputs[taken] = c.subgraph(branchNames[taken]) })
+		if errors.Is(err, errImpossible) {
+			c.emit(c.subgraph(branchNames[!taken])...)
+			return
+		}
+		refuseIf(err)
+	}
+	err := catch(c, func() {
+		for i, v := range outputs[true] {
+			c.emit(c.either(v, outputs[false][i]))
+		}
+	})
+	if err == nil || c.loops > 0 { // Each step of a loop may take another branch.
+		refuseIf(err)
+		return
+	}
+	c.out = outputs[c.path.choose(condition)]
 }
 
 // either describes a value that is a or b, by a choice that does not vary.
@@ -139,6 +166,8 @@ func (c *call) either(a, b *value) *value {
 
 // iterate describes the state after any number of steps, and what each step gives besides.
 func (c *call) iterate(initial []*value, step func(state []*value) []*value) (state, each []*value) {
+	c.loops++
+	defer func() { c.loops-- }()
 	state = make([]*value, len(initial))
 	for i, v := range initial {
 		// Whatever is known of the elements may not hold after a step.

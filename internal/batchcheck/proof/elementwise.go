@@ -145,12 +145,12 @@ func clip(c *call) {
 
 func cast(c *call, to tensor.Type) {
 	x := c.in[0]
-	out := &value{typ: to, axes: x.axes}
-	if x.facts != nil && x.facts.unread != nil && to == x.typ {
-		out.facts = x.facts
-	} else {
-		out.facts = known(c.cellsOf(x).each(func(s span.Span) span.Span { return s.As(to) }))
+	if to == x.typ && to != tensor.Undefined {
+		c.follow(x)
+		c.emit(x)
+		return
 	}
+	out := &value{typ: to, axes: x.axes, facts: known(c.cellsOf(x).each(func(s span.Span) span.Span { return s.As(to) }))}
 	if x.ramp.simple() && (to == tensor.Int64 || to == tensor.Int32) {
 		c.follow(x)
 		out.ramp = x.ramp
@@ -172,6 +172,8 @@ func castTerm(t size, to tensor.Type) size {
 	switch {
 	case to == tensor.Bool && isConstant:
 		return truth(n != 0)
+	case to == tensor.Bool && t.positive():
+		return one
 	case to == tensor.Int64, to == tensor.Int32 && fits(math.MaxInt32), (to == tensor.Float32 || to == tensor.Float64) && fits(maxWholeFloat):
 		return t
 	}

@@ -26,7 +26,7 @@ func gather(c *call) {
 	positions, constant := constants(indices.terms)
 	constant = constant && len(positions) > 0
 	switch r := indices.ramp; {
-	case from.size.has(rows):
+	case from.size.hasRows():
 		// Each row reads its own stretch of the axis, and only that.
 		own := r.isRow(one) && from.size == rows || r.simple() && r.rowStep == r.extent && from.size == rows.times(r.extent) && r.extent.has(length) == from.padded()
 		if !own || from.beforeRows != one || from.padded() && (r.extent != length || paddedAxes(data.axes) > 1) {

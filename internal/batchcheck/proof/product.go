@@ -82,6 +82,7 @@ func fusedMatMul(c *call) {
 }
 
 func gemm(c *call) {
+	c.needsRank(c.in[0].rank() <= 2)
 	out := c.product(c.in[0], c.in[1])
 	if c.has(2) {
 		axes, aligned := c.broadcast(out, c.in[2])

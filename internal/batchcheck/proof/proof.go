@@ -43,35 +43,54 @@ type prover struct {
 	mask    int     // the input taken for the mask, or noMask
 	shapes  [][]int // if set, gives the sizes of the inputs' dynamic axes
 	symbols symbolTable
+	path    path
 
 	steps, depth int
+	loops        int     // around the present node
 	work         float64 // roughly the multiplications for one row
 }
 
-// Prove shows that requests may share a run as the inputs of plan say, with padding
-// if plan.Padded is set. It returns plan with its outputs, masks and least padded
-// length, or an error that names the node responsible and the cure.
+// Prove shows that requests may share a run as the inputs of plan say. It returns plan with
+// its outputs and ties, or an error that names the node responsible and the cure.
 func Prove(m Model, plan layout.Layout) (layout.Layout, error) {
-	var furthest *prover
-	var refusal error
-	for _, mask := range m.maskCandidates(plan) {
-		p := &prover{Model: m, plan: plan, mask: mask}
-		err := p.walk()
-		if err == nil {
-			return p.plan, nil
-		}
-		if furthest == nil || p.steps > furthest.steps {
-			furthest, refusal = p, err
+	var best attempts
+	for _, plan.Ties = range m.tieCandidates(plan) {
+		if best.try(prover{Model: m, plan: plan, mask: noMask}); best.err == nil {
+			break
 		}
 	}
-	return plan, refusal
+	return best.plan, best.err
+}
+
+// ProvePadding is [Prove] for a plan that has passed it, and whose inputs now have padded
+// axes. It adds the masks and the least padded length.
+func ProvePadding(m Model, plan layout.Layout) (layout.Layout, error) {
+	var best attempts
+	for _, mask := range m.maskCandidates(plan) {
+		if best.try(prover{Model: m, plan: plan, mask: mask}); best.err == nil {
+			break
+		}
+	}
+	return best.plan, best.err
+}
+
+// attempts keeps the proof that succeeded, or else the refusal of the one that came furthest.
+type attempts struct {
+	plan  layout.Layout
+	err   error
+	steps int
+}
+
+func (a *attempts) try(start prover) {
+	if p, err := start.walkAll(); err == nil || a.err == nil || p.steps > a.steps {
+		*a = attempts{p.plan, err, p.steps}
+	}
 }
 
 // Work estimates the multiplications that one row costs, given a shape for each input.
 func Work(m Model, plan layout.Layout, shapes [][]int) float64 {
 	plan.Padded = false
-	p := &prover{Model: m, plan: plan, mask: noMask, shapes: shapes}
-	_ = p.walk() // What was counted before a refusal is still the best estimate.
+	p, _ := prover{Model: m, plan: plan, mask: noMask, shapes: shapes}.walkAll() // What was counted before a refusal is still the best estimate.
 	return p.work
 }
 
@@ -80,7 +99,7 @@ func Work(m Model, plan layout.Layout, shapes [][]int) float64 {
 func (m Model) maskCandidates(plan layout.Layout) []int {
 	candidates := []int{noMask}
 	for i, spec := range m.Inputs {
-		if plan.Padded && plan.Inputs[i].Pad != 0 && len(spec.Shape) == 2 && spec.Type != tensor.String {
+		if plan.Inputs[i].Pad != 0 && len(spec.Shape) == 2 && spec.Type != tensor.String {
 			candidates = append(candidates, i)
 		}
 	}
@@ -121,8 +140,8 @@ func (p *prover) walk() error {
 	return nil
 }
 
-// input describes the model's input i. Dynamic axes get a symbol each: equal names
-// do not bind a request to equal sizes.
+// input describes the model's input i. Dynamic axes get a symbol each unless they are
+// tied: equal names do not bind a request to equal sizes.
 func (p *prover) input(i int) (*value, error) {
 	spec, place := p.Inputs[i], p.plan.Inputs[i]
 	if spec.AnyRank && place.Batch != layout.Shared {
@@ -149,7 +168,7 @@ func (p *prover) input(i int) (*value, error) {
 		case p.shapes != nil:
 			v.axes[a] = axisOf(number(p.shapes[i][a]))
 		default:
-			v.axes[a] = axisOf(p.symbols.fresh())
+			v.axes[a] = axisOf(p.inputSize(layout.InputAxis{Input: i, Axis: a}))
 		}
 	}
 	v.facts = known(inputCells(spec.Type, slots, i == p.mask))

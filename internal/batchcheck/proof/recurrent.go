@@ -22,6 +22,7 @@ func recurrentRules() family {
 
 func recur(c *call) {
 	x, recurrence := c.in[0], c.in[2]
+	c.needsRank(x.rank() == 3)
 	batchAt := 1
 	if c.integer("layout", 0) != 0 {
 		batchAt = 0
@@ -31,7 +32,7 @@ func recur(c *call) {
 	c.across(x.axes[2])
 	forward := c.given("direction").String == "" || c.given("direction").String == "forward"
 	switch {
-	case time.size.has(rows):
+	case time.size.hasRows():
 		c.refuse("takes the rows for its time steps", "if the model is time-major, give its inputs and outputs axis 1 in BatchAxes")
 	case time.varies() && (time.size != length || !forward || c.has(sequenceLengths)):
 		c.refuse("may step through the padding before real positions", "do without PadAxis")

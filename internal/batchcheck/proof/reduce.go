@@ -85,7 +85,7 @@ func norm(c *call, in cells, axes []axis) cells {
 // sum adds terms along axes. It refuses the rows, and padding that may not be zero.
 func (c *call) sum(terms cells, axes []axis) cells {
 	for _, a := range axes {
-		if a.size.has(rows) {
+		if a.size.hasRows() {
 			c.refuseAlong("sums over", a)
 		}
 		if !a.padded() {
@@ -109,7 +109,7 @@ func (c *call) sum(terms cells, axes []axis) cells {
 func extreme(orient func(span.Span) span.Span) reducer {
 	return func(c *call, in cells, axes []axis) cells {
 		for _, a := range axes {
-			if a.size.has(rows) {
+			if a.size.hasRows() {
 				c.across(a)
 			}
 			if !a.padded() {
@@ -189,7 +189,7 @@ func (c *call) weights(scores cells, axes []axis) cells {
 	if len(varying) == 0 {
 		return scores.each(span.Squash)
 	}
-	if len(varying) > 1 || varying[0].size.has(rows) {
+	if len(varying) > 1 || varying[0].size.hasRows() {
 		c.across(varying...)
 	}
 	return scores.along(varying[0].slot, func(l line, isReal bool) line {

@@ -35,7 +35,7 @@ func refuseIf(err error) {
 
 // refuseAlong refuses what the node does along an axis that varies. verb ends in a preposition, if any.
 func (c *call) refuseAlong(verb string, a axis) {
-	if a.size.has(rows) {
+	if a.size.hasRows() {
 		c.refuse(verb+" the rows", cureRows)
 	}
 	c.refuse(verb+" the padded axis", curePadding)

@@ -74,7 +74,7 @@ func (c *call) fixRows(s size) size {
 // of all that lies outside it stays the same.
 func (c *call) regroup(from []axis, target []size) []axis {
 	axes := axesOf(target...)
-	if i := slices.IndexFunc(from, func(a axis) bool { return a.size.has(rows) }); i >= 0 {
+	if i := slices.IndexFunc(from, func(a axis) bool { return a.size.hasRows() }); i >= 0 {
 		k, before := c.landing(axes, volume(from[:i]).times(from[i].beforeRows), c.fixRows(rows), from[i])
 		axes[k].beforeRows = before
 		if c.plan.FixedRows > 0 {
@@ -104,7 +104,7 @@ func (c *call) landing(axes []axis, outside, factor size, of axis) (int, size) {
 			}
 		}
 	}
-	if of.size.has(rows) {
+	if of.size.hasRows() {
 		c.refuse("reshapes across the rows", "export the model with a dynamic batch axis, taking the number of rows in this shape from the input")
 	}
 	c.refuseAlong("reshapes across", of)
@@ -172,6 +172,7 @@ func transpose(c *call) {
 		order = labelsFrom(0, x.rank())
 		slices.Reverse(order)
 	}
+	c.needsRank(len(order) == x.rank())
 	out := x.moved(make([]axis, x.rank()))
 	for i := range out.axes {
 		out.axes[i] = x.axes[order[i]]
@@ -209,18 +210,27 @@ func expand(c *call) {
 	c.emit(out)
 }
 
+// repeated returns the axis that holds so many copies of a, one after another.
+func repeated(a axis, copies size) axis {
+	switch {
+	case a.size.hasRows():
+		a.beforeRows = a.beforeRows.times(copies)
+	case copies.hasRows() && copies.has(length):
+		a.beforeLength = rows // All copies are equal, so any order is true.
+	}
+	if a.padded() {
+		a.beforeLength = a.beforeLength.times(copies)
+	}
+	a.size = a.size.times(copies)
+	return a
+}
+
 func tile(c *call) {
 	x := c.in[0]
 	axes := slices.Clone(x.axes)
-	for i, repeats := range c.sizes("", 1) {
-		switch {
-		case repeats == one:
-		case axes[i].varies():
-			c.refuseAlong("repeats along", axes[i])
-		case repeats.varies() && axes[i].size != one:
-			c.refuseLeak(c.in[1])
-		default:
-			axes[i] = axisOf(axes[i].size.times(c.dimension(repeats)))
+	for i, copies := range c.sizes("", 1) {
+		if axes[i] = repeated(axes[i], c.dimension(copies)); axes[i].size == (size{}) {
+			c.across(x.axes[i])
 		}
 	}
 	for i, a := range axes {
@@ -240,25 +250,44 @@ func freeSlot(others []axis) int {
 }
 
 func (c *call) concat(parts []*value, at int) *value {
+	if slices.ContainsFunc(parts, func(v *value) bool { return v.axes[at].varies() }) {
+		return c.stack(parts, at)
+	}
 	total := size{}
 	slabs := make([]*value, len(parts))
 	for i, part := range parts {
-		if part.axes[at].varies() {
-			if len(parts) == 1 {
-				return c.reshaped(part, part.axes)
-			}
-			c.refuseAlong("joins tensors along", part.axes[at])
-		}
 		total = c.dimension(c.binaryTerm("Add", total, part.axes[at].size))
 		slabs[i] = part.moved(replaced(part.axes, at, axisOf(one)))
 		c.inStep(slabs[0].axes, slabs[i].axes)
 	}
 	axes, aligned := c.broadcast(slabs...)
 	axes[at] = axisOf(total)
-	for _, next := range aligned[1:] {
-		aligned[0] = aligned[0].with(next, span.Union)
+	return &value{typ: parts[0].typ, axes: axes, facts: known(unionOf(aligned)), terms: c.concatTerms(parts, at, axes), ramp: c.indexTuples(parts, at, axes)}
+}
+
+// stack joins parts along an axis that varies. If it varies alike in all, the result has
+// the parts for an outer factor, which a Reshape can take apart again.
+func (c *call) stack(parts []*value, at int) *value {
+	if len(parts) == 1 {
+		return c.reshaped(parts[0], parts[0].axes)
 	}
-	return &value{typ: parts[0].typ, axes: axes, facts: known(aligned[0]), terms: c.concatTerms(parts, at, axes), ramp: c.indexTuples(parts, at, axes)}
+	for _, part := range parts {
+		if a, b := parts[0].axes[at], part.axes[at]; !a.matches(b) || b.clipped {
+			c.refuseAlong("joins tensors along", parts[slices.IndexFunc(parts, func(v *value) bool { return v.axes[at].varies() })].axes[at])
+		}
+		c.inStep(parts[0].axes, part.axes)
+	}
+	axes, aligned := c.broadcast(parts...)
+	axes[at] = repeated(axes[at], number(len(parts)))
+	return &value{typ: parts[0].typ, axes: axes, facts: known(unionOf(aligned))}
+}
+
+func unionOf(all []cells) cells {
+	union := all[0]
+	for _, next := range all[1:] {
+		union = union.with(next, span.Union)
+	}
+	return union
 }
 
 func (c *call) concatTerms(parts []*value, at int, axes []axis) []size {

@@ -35,7 +35,14 @@ func (s size) constant() (int64, bool) { return s.factor, s.symbols == "" }
 
 func (s size) has(symbol size) bool { return strings.Contains(s.symbols, symbol.symbols) }
 
-func (s size) varies() bool { return s.has(rows) || s.has(length) }
+func (s size) hasRows() bool { return s.has(rows) }
+
+// positive reports whether s is at least 1, as the rows and the padded length are.
+func (s size) positive() bool {
+	return s.factor > 0 && strings.Trim(s.symbols, rows.symbols+length.symbols) == ""
+}
+
+func (s size) varies() bool { return s.hasRows() || s.has(length) }
 
 // countable reports whether s is known not to be negative.
 func (s size) countable() bool { return s != unknown && s.factor >= 0 }
@@ -88,7 +95,7 @@ func (s size) varyingPart() size {
 type symbolTable struct {
 	count   rune
 	derived map[derivation]size
-	// covers lists, for the result of a broadcast, the sizes that went into it.
+	// covers lists, for a size, those that leave it as it is in a broadcast.
 	covers map[size][]size
 }
 
@@ -123,9 +130,18 @@ func (t *symbolTable) broadcast(a, b size) size {
 		return b
 	}
 	s := t.derive("broadcast", a, b)
+	t.cover(s, slices.Concat([]size{a, b}, t.covers[a][:min(len(t.covers[a]), maxTerms)], t.covers[b][:min(len(t.covers[b]), maxTerms)])...)
+	return s
+}
+
+// cover notes that s is what it broadcasts to with each of others.
+func (t *symbolTable) cover(s size, others ...size) {
 	if t.covers == nil {
 		t.covers = map[size][]size{}
 	}
-	t.covers[s] = slices.Concat([]size{a, b}, t.covers[a][:min(len(t.covers[a]), maxTerms)], t.covers[b][:min(len(t.covers[b]), maxTerms)])
-	return s
+	for _, other := range others {
+		if !slices.Contains(t.covers[s], other) {
+			t.covers[s] = append(t.covers[s], other)
+		}
+	}
 }

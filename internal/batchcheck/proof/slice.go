@@ -75,6 +75,11 @@ func (c *call) sliceAxis(v *value, i int, start, end, step size) *value {
 		c.refuseLeak(c.in[slices.IndexFunc(c.in[1:], func(v *value) bool { return v != nil && v.leaks() })+1])
 	case fixed && constant && bounds[2] != 0:
 		return c.sliceFixed(v, i, bounds[0], bounds[1], bounds[2])
+	case fromStart && end.countable() && fixed && n > 1:
+		// The same table without padding: its cut is as long as asked, or broadcasts with that only to fail.
+		cut := c.symbols.derive("Min", end, a.size)
+		c.symbols.cover(end, cut)
+		return v.moved(replaced(v.axes, i, axisOf(cut)))
 	}
 	return v.moved(replaced(v.axes, i, c.freshAxis()))
 }

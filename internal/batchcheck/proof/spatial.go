@@ -61,7 +61,7 @@ func (c *call) slideAxis(a axis, w window) axis {
 	switch {
 	case keepsSize && (!a.varies() || w.reach == 1 || a.size == length && w.after == 0):
 		return a
-	case a.size.has(rows):
+	case a.size.hasRows():
 		c.refuseAlong("slides over", a)
 	case a.varies():
 		c.refuse("reaches from real positions into the padding, or changes the length", "do without PadAxis, or make the window causal")
@@ -85,6 +85,7 @@ func (c *call) slid(x *value) cells {
 }
 
 func (c *call) convolve(x, weights *value, bias []*value) *value {
+	c.needsRank(x.rank() == weights.rank())
 	c.across(x.axes[1])
 	kernel := make([]int, weights.rank()-2)
 	for i, a := range weights.axes[2:] {

@@ -78,8 +78,18 @@ func (c *call) binaryTerm(op string, a, b size) size {
 		return f(x, y)
 	case op == "Equal" && a == b:
 		return one
-	case op == "Equal" && a.countable() != b.countable():
+	case op == "Equal" && a.countable() != b.countable(), op == "Sub" && a == b:
 		return zero
+	case a.positive() && b == zero && comparesOrder(op):
+		return f(1, 0)
+	case a == zero && b.positive() && comparesOrder(op):
+		return f(0, 1)
+	case op == "Max" && a.positive() && bFixed && y <= 1:
+		return a
+	case op == "Max" && b.positive() && aFixed && x <= 1:
+		return b
+	case op == "Add" && !aFixed && a.symbols == b.symbols && max(x, y) < limit:
+		return size{x + y, a.symbols}
 	case (op == "Add" || op == "Sub") && b == zero, (op == "Max" || op == "Min") && a == b:
 		return a
 	case op == "Add" && a == zero:
@@ -89,10 +99,14 @@ func (c *call) binaryTerm(op string, a, b size) size {
 			return quotient
 		}
 	}
-	if !a.varies() && !b.varies() && a.countable() && b.countable() && (op == "Add" || op == "Div" || op == "Max" || op == "Min") {
+	if !a.varies() && !b.varies() && a.countable() && b.countable() && (op == "Add" || op == "Div" || op == "Max" || op == "Min" || comparesOrder(op)) {
 		return c.symbols.derive(op, a, b)
 	}
 	return unknown
+}
+
+func comparesOrder(op string) bool {
+	return op == "Equal" || op == "Less" || op == "LessOrEqual" || op == "Greater" || op == "GreaterOrEqual"
 }
 
 // combineTerms returns the elements of an elementwise node's output, if they can be followed.

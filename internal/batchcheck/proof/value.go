@@ -73,7 +73,7 @@ func (a axis) matches(b axis) bool {
 
 // subject names what varies along a, for a message.
 func (a axis) subject() string {
-	if a.size.has(rows) {
+	if a.size.hasRows() {
 		return "the rows"
 	}
 	return "the padded axis"
@@ -123,7 +123,7 @@ func (v *value) leak() string {
 	switch {
 	case v.ramp.countsRows():
 		what = "each row's position in the batch"
-	case slices.ContainsFunc(v.terms, func(s size) bool { return s.has(rows) }):
+	case slices.ContainsFunc(v.terms, func(s size) bool { return s.hasRows() }):
 		what = "the number of rows"
 	}
 	return what + ", as taken by " + Describe(v.source)
