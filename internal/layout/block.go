@@ -56,6 +56,9 @@ func SameShape(a, b tensor.Tensor) bool {
 // Join returns a batch of the given rows and length that holds parts one after
 // another, padded with zeros and filled up with its first row. A length of 0 pads nothing.
 func Join(parts tensor.List, axes Axes, rows, length int) (tensor.Tensor, error) {
+	if axes.InItems {
+		return joinItems(parts, axes, rows)
+	}
 	first := parts[0]
 	if axes.Batch == Shared {
 		parts = parts[:1]
@@ -97,6 +100,9 @@ func joinSequences(parts tensor.List) (tensor.Tensor, error) {
 
 // Cut returns a copy of some rows of batch, cut back to length unless that is 0.
 func Cut(batch tensor.Tensor, axes Axes, start, rows, length int) (tensor.Tensor, error) {
+	if axes.InItems {
+		return cutItems(batch, axes, start, rows)
+	}
 	if axes.Batch == Shared && (axes.Pad == 0 || length == 0) {
 		return batch.Clone(), nil
 	}

@@ -15,6 +15,8 @@ const Shared = -1
 type Axes struct {
 	Batch int    // the axis of the rows, or Shared
 	Pad   uint64 // bit i is set if axis i has the padded length
+	// InItems says that each item of a sequence has the rows. Otherwise each item is a row.
+	InItems bool
 }
 
 // Pads reports whether axis has the padded length.
@@ -41,6 +43,10 @@ func (a Axes) Resize(dst []int, t tensor.Tensor, rows, length int) []int {
 
 // Holds reports whether t has these rows and, unless it is 0, this length.
 func (a Axes) Holds(t tensor.Tensor, rows, length int) bool {
+	if a.InItems {
+		items, err := tensor.Sequence(t)
+		return err == nil && !slices.ContainsFunc(items, func(item tensor.Tensor) bool { return !a.ofItem().Holds(item, rows, length) })
+	}
 	if t.Type() == tensor.SequenceType && a.Batch == 0 {
 		return t.Len() == rows
 	}
@@ -64,6 +70,16 @@ type InputAxis struct{ Input, Axis int }
 // Tie is two axes that must have the same size.
 type Tie [2]InputAxis
 
+// MaskRule says where each row of a mask must have ones. Each asks more than the one before.
+type MaskRule int
+
+// The rules.
+const (
+	SomeOne  MaskRule = iota // for attention to all keys
+	FirstOne                 // for causal attention
+	AllOnes                  // for attention within a window
+)
+
 // Layout says how the requests of one model may share a run.
 type Layout struct {
 	Batched, Padded bool
@@ -74,16 +90,23 @@ type Layout struct {
 	FixedRows int
 	// Ties must hold in a request for it to share a run, or to be split.
 	Ties []Tie
-	// Masks lists the inputs that must hold only 0 and 1, with a 1 in every row, for a
-	// request to be padded. A softmax over a row without one would spread into the padding.
+	// Masks lists the inputs that must hold only 0 and 1, as Mask says, for a request to be
+	// padded. A softmax over a query that sees no 1 would spread into the padding.
 	Masks []int
+	Mask  MaskRule
 	// MinPadLength is the length below which a request is never padded.
 	MinPadLength int
+	// Unasked says that the model is padded without any setting that asks for it. Requests of
+	// equal length are then served as if it were not: on the fast paths, and in runs of any size.
+	Unasked bool
 	// WantsFullRuns says that a short run costs a wait or filler rows, and so more than some padding does.
 	WantsFullRuns bool
 }
 
+// ExpectsPadding reports whether the model is padded at the user's wish.
+func (l *Layout) ExpectsPadding() bool { return l.Padded && !l.Unasked }
+
 // ReadsValues reports whether a request's company depends on its elements, and not only on its shapes.
 func (l *Layout) ReadsValues() bool {
-	return len(l.Masks) > 0 || l.Batched && slices.ContainsFunc(l.Inputs, func(a Axes) bool { return a.Batch == Shared })
+	return l.Batched && slices.ContainsFunc(l.Inputs, func(a Axes) bool { return a.Batch == Shared })
 }
