@@ -99,7 +99,7 @@ func (c *call) together(a, b axis) {
 		c.refuse("lines the rows up with an axis of another kind",
 			"if an input has its rows on another axis than the first, name it in BatchAxes; else export the model so that each row is computed alone")
 	default:
-		c.refuse("lines the padded axis up with an axis of another kind", "give every input's axis of that length the name in PadAxis")
+		c.refuse("lines the padded axis up with an axis of another kind", "export the model with one name for every input's axis of that length")
 	}
 }
 

@@ -52,10 +52,14 @@ func (c *call) attend(a attention) *facts {
 		scores = &value{axes: axes, facts: known(aligned[0].with(aligned[1], span.Add))}
 	}
 	if a.causal && slices.ContainsFunc(scores.axes[2:], axis.padded) {
-		// A query may see no attended key, and what it gets then depends on the length.
-		c.refuse("is causal, which the check cannot follow with padding", "do without PadAxis")
+		if paddedAxes(scores.axes) != 2 {
+			c.refuse("is causal over queries and keys of which only one is padded", curePadding)
+		}
+		// Kernels lower the scores of later keys in ways of their own, so nothing is built on those.
+		later := c.ordered(scores.axes[3].slot, span.Exactly(0), span.Exactly(0), span.Between(lowestFloat, 0))
+		scores = &value{axes: scores.axes, facts: known(c.cellsOf(scores).with(later, span.Add))}
 	}
-	weights := &value{facts: known(c.weights(c.cellsOf(scores), scores.axes[3:]))}
+	weights := &value{facts: known(c.weights(scores, scores.axes[3:]))}
 	result := span.Blend(c.overall(weights).cells[0][0], c.overall(a.values).cells[0][0])
 	if scores.axes[3].padded() && !c.overall(a.values).cells[0][0].Finite() {
 		c.refuse("sums over padding that is not known to be finite", curePadding)

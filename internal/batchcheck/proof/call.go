@@ -80,7 +80,7 @@ func (c *call) finish() {
 	}
 	for i, name := range c.node.Outputs {
 		v := *c.out[i] // A rule may hand on an input.
-		v.maker, v.source = c.node, source
+		v.maker, v.source, v.origin = c.node, source, cmp.Or(v.origin, &origin{c})
 		v.misdeclared = cmp.Or(v.misdeclared, inherited, c.misdeclared(v.axes, c.declared[name]...))
 		c.checkAxes(v.axes)
 		c.out[i] = &v
@@ -96,7 +96,7 @@ func (c *call) checkAxes(axes []axis) {
 	var rowAxes int
 	var taken [maxSlots]bool
 	for _, a := range axes {
-		if part := a.size.varyingPart(); a.size == unknown || part != one && part != rows && part != length && part != rows.times(length) {
+		if part := a.size.varyingPart(); a.size == unknown || part != one && !part.isRowCount() && part != length && part != rows.times(length) {
 			c.refuse("makes an axis whose size the check cannot follow", cureTrust)
 		}
 		if a.size.hasRows() {

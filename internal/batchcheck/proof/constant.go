@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
@@ -13,7 +14,7 @@ const maxWholeFloat = 1 << 24
 
 // constant describes an initializer or an attribute's tensor.
 func (p *prover) constant(t *onnxfile.Tensor) *value {
-	v := &value{typ: t.Type, axes: fixedAxes(t.Dims), facts: &facts{unread: t}}
+	v := &value{typ: t.Type, axes: fixedAxes(t.Dims), facts: &facts{unread: t}, origin: &origin{}, cornerOf: t}
 	if _, small := smallShape(v.axes); small {
 		if data, err := p.read(t); err == nil {
 			v.terms = termsOf(data)
@@ -52,6 +53,28 @@ func (p *prover) bounds(t *onnxfile.Tensor) span.Span {
 		return span.Anything
 	}
 	return boundsOf(data)
+}
+
+// triangles returns the cells of a constant whose last two axes are padded, the last in the given slot.
+func (p *prover) triangles(t *onnxfile.Tensor, lastSlot int) cells {
+	height, width := t.Dims[len(t.Dims)-2], t.Dims[len(t.Dims)-1]
+	var lo, hi [3]float64 // left of the diagonal, on it, and right of it
+	for part := range lo {
+		lo[part], hi[part] = math.Inf(1), math.Inf(-1)
+	}
+	var row, column int
+	data, err := p.read(t)
+	if err != nil || !eachNumber(data, func(f float64) {
+		if part := 1 + cmp.Compare(column, row); f != lo[part] {
+			lo[part], hi[part] = min(lo[part], f), max(hi[part], f)
+		}
+		if column++; column == width {
+			row, column = (row+1)%height, 0
+		}
+	}) {
+		return uniform(span.Anything)
+	}
+	return p.ordered(lastSlot, span.Between(lo[0], hi[0]), span.Between(lo[1], hi[1]), span.Between(lo[2], hi[2]))
 }
 
 // termsOf returns the whole numbers of t, with unknown for the others.

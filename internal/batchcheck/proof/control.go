@@ -24,6 +24,7 @@ func controlRules() family {
 func function(c *call) {
 	f := c.File.Function(c.node)
 	body := c.newScope(f.Nodes, f.ValueInfo)
+	body.doubts = c.doubts
 	for _, imported := range f.Opsets {
 		if imported.Domain == "" && body.opset == 0 {
 			body.opset = imported.Version
@@ -71,8 +72,12 @@ func (c *call) subgraph(attribute string, inputs ...*value) []*value {
 	if c.node.Attribute(attribute).Ref != "" {
 		c.refuse("takes its subgraph from the caller of its function", cureTrust)
 	}
-	g := c.attribute(attribute).Graph
+	return c.withoutDoubt(func(d *doubts) []*value { return c.walkSubgraph(c.attribute(attribute).Graph, inputs, d) })
+}
+
+func (c *call) walkSubgraph(g *onnxfile.Graph, inputs []*value, d *doubts) []*value {
 	body := c.graphScope(g, c.scope)
+	body.doubts = d
 	for i, v := range inputs {
 		c.checkAxes(v.axes)
 		refuseIf(c.misdeclared(v.axes, g.Inputs[i].Shape))
@@ -104,6 +109,10 @@ func (c *call) decidedByAll(v *value) {
 var branchNames = map[bool]string{false: "else_branch", true: "then_branch"}
 
 func branch(c *call) {
+	if e := c.in[0].emptiness; e != nil {
+		shortcut(c, e)
+		return
+	}
 	c.decidedByAll(c.in[0])
 	condition := unknown
 	if len(c.in[0].terms) == 1 {

@@ -25,9 +25,10 @@ func elementwiseRules() family {
 		"Relu":                unary(func(s span.Span) span.Span { return span.Max(s, span.Exactly(0)) }),
 		"Reciprocal":          unary(func(s span.Span) span.Span { return span.Div(span.Exactly(1), s) }),
 		"Sigmoid HardSigmoid": unary(span.Squash),
-		"Cos Softplus Shrink": unary(blend),
-		"Sin Atan Asinh Sign Softsign LeakyRelu ThresholdedRelu Elu Selu Celu Gelu Mish HardSwish Swish ms:Gelu ms:QuickGelu": unary(span.Activation),
-		"Tan Asin Acos Sinh Cosh Acosh Atanh BitwiseNot ml:Binarizer":                                                         unary(anything),
+		"Sin Cos":             unary(span.Wave),
+		"Softplus Shrink":     unary(blend),
+		"Atan Asinh Sign Softsign LeakyRelu ThresholdedRelu Elu Selu Celu Gelu Mish HardSwish Swish ms:Gelu ms:QuickGelu": unary(span.Activation),
+		"Tan Asin Acos Sinh Cosh Acosh Atanh BitwiseNot ml:Binarizer":                                                     unary(anything),
 
 		"Not":   unaryTest(span.Not),
 		"IsNaN": unaryTest(span.IsNaN),
@@ -83,9 +84,16 @@ func elementwise(typ tensor.Type, each func(span.Span) span.Span, combine func(a
 		if c.attribute("broadcast") != nil && c.attribute("axis") != nil {
 			c.refuse("broadcasts as opsets below 7 did", "convert the model to a newer opset")
 		}
+		if test := c.testEmptiness(); test != nil {
+			c.emit(test)
+			return
+		}
 		axes, in := c.broadcast(c.in...)
 		out := &value{typ: cmp.Or(typ, c.in[0].typ), axes: axes, terms: c.combineTerms(axes), ramp: c.combineRamps(axes)}
 		if c.plan.Padded {
+			if d, isDistance := c.distance(axes); isDistance && (c.node.OpType == "Sub" || comparesOrder(c.node.OpType)) {
+				in = []cells{d, {}}
+			}
 			result := in[0]
 			if each != nil {
 				result = result.each(each)
@@ -118,8 +126,12 @@ func biasedActivation(c *call) {
 
 func where(c *call) {
 	axes, in := c.broadcast(c.in...)
+	// PyTorch's attention puts zeros for the weights of a query that sees no key.
+	if test := truthOf(c.in[0]).madeBy("IsNaN"); test != nil && test.in[0].is(c.in[2]) {
+		in[2] = in[2].each(span.Span.WithoutNaN)
+	}
 	var out cells
-	for i := range classes {
+	for i := range out {
 		for j := range classes {
 			out[i][j] = span.Where(in[0][i][j], in[1][i][j], in[2][i][j])
 		}
@@ -145,6 +157,10 @@ func clip(c *call) {
 
 func cast(c *call, to tensor.Type) {
 	x := c.in[0]
+	if test := c.testEmptiness(); test != nil {
+		c.emit(test)
+		return
+	}
 	if to == x.typ && to != tensor.Undefined {
 		c.follow(x)
 		c.emit(x)

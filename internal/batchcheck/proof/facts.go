@@ -4,39 +4,45 @@ import (
 	"slices"
 
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/onnxfile"
 )
 
 // The classes of the positions along a padded axis. Every row has an attended one.
 const (
-	attended = iota // real, and 1 in the mask if there is one
-	masked          // real, and 0 in the mask if there is one
+	attended = iota // real, and 1 in the mask; under [layout.FirstOne] only the first position
+	masked          // any other real one
 	padding
 	classes
 )
+
+// diagonal is the line of cells for the elements that have the same position on both padded axes.
+const diagonal = classes
 
 // maxSlots is the most padded axes of one value: attention's queries and keys.
 const maxSlots = 2
 
 // cells bounds a value's elements by the classes of their positions on its padded
 // axes. It is constant along a slot that no axis has.
-type cells [classes][classes]span.Span
+type cells [classes + 1]line
 
 // facts holds a value's cells, which for a constant are only read when needed.
 type facts struct {
 	cells  cells
 	unread *onnxfile.Tensor
+	// softmax is set for the weights that a softmax along a padded axis gives.
+	softmax bool
 }
 
 func known(c cells) *facts { return &facts{cells: c} }
 
 func uniform(s span.Span) cells {
-	row := [classes]span.Span{s, s, s}
-	return cells{row, row, row}
+	l := line{s, s, s}
+	return cells{l, l, l, l}
 }
 
 func (c cells) each(f func(span.Span) span.Span) cells {
-	for i := range classes {
+	for i := range c {
 		for j := range classes {
 			c[i][j] = f(c[i][j])
 		}
@@ -45,7 +51,7 @@ func (c cells) each(f func(span.Span) span.Span) cells {
 }
 
 func (c cells) with(d cells, f func(a, b span.Span) span.Span) cells {
-	for i := range classes {
+	for i := range c {
 		for j := range classes {
 			c[i][j] = f(c[i][j], d[i][j])
 		}
@@ -59,27 +65,51 @@ func (c cells) transposed() (t cells) {
 			t[i][j] = c[j][i]
 		}
 	}
+	t[diagonal] = c[diagonal]
 	return t
 }
 
 // line is the cells along one padded axis.
 type line = [classes]span.Span
 
-// along replaces each line along a slot. isReal is set for the lines at real positions of the other slot.
-func (c cells) along(slot int, f func(l line, isReal bool) line) cells {
+// along replaces each line along a slot. other is the line's class on the other slot.
+func (c cells) along(slot int, f func(l line, other int) line) cells {
 	if slot == 0 {
 		return c.transposed().along(1, f).transposed()
 	}
 	for i := range classes {
-		c[i] = f(c[i], i != padding)
+		c[i] = f(c[i], i)
+		c[diagonal][i] = c[i][i]
 	}
 	return c
 }
 
-// collapse replaces each line along a slot by one span.
+// ordered returns the cells of a value that is before, same or after, as its position on a slot is to that on the other.
+func (p *prover) ordered(slot int, before, same, after span.Span) cells {
+	c := uniform(span.Union(span.Union(before, after), same))
+	c[diagonal] = line{same, same, same}
+	for class := range padding {
+		c[padding][class], c[class][padding] = before, after
+	}
+	if p.plan.Mask == layout.FirstOne {
+		c[attended][attended], c[masked][attended], c[attended][masked] = same, before, after
+	}
+	if slot == 0 {
+		return c.transposed()
+	}
+	return c
+}
+
+// ahead returns the cells of the position on a slot less that on the other.
+func (p *prover) ahead(slot int) cells {
+	some := span.Add(span.Count, span.Exactly(1))
+	return p.ordered(slot, span.Neg(some), span.Exactly(0), some)
+}
+
+// collapse replaces each line along a slot by one span. isReal is set for the lines at real positions of the other slot.
 func (c cells) collapse(slot int, f func(l line, isReal bool) span.Span) cells {
-	return c.along(slot, func(l line, isReal bool) line {
-		s := f(l, isReal)
+	return c.along(slot, func(l line, other int) line {
+		s := f(l, other != padding)
 		return line{s, s, s}
 	})
 }

@@ -13,7 +13,7 @@ func gatherRules() family {
 		"GatherElements":          {apply: gatherElements, varying: all},
 		"GatherND":                {apply: gatherND, varying: all},
 		"ScatterElements Scatter": {apply: scatterElements, varying: all},
-		"ScatterND":               {apply: scatterND, varying: first | third},
+		"ScatterND":               {apply: scatterND, varying: all},
 		"OneHot":                  {apply: oneHot, varying: first},
 	}
 }
@@ -27,19 +27,21 @@ func gather(c *call) {
 	constant = constant && len(positions) > 0
 	switch r := indices.ramp; {
 	case from.size.hasRows():
-		// Each row reads its own stretch of the axis, and only that.
-		own := r.isRow(one) && from.size == rows || r.simple() && r.rowStep == r.extent && from.size == rows.times(r.extent) && r.extent.has(length) == from.padded()
-		if !own || from.beforeRows != one || from.padded() && (r.extent != length || paddedAxes(data.axes) > 1) {
+		if !r.picksOwnRow(from) && !r.picksWithinOwnRow(from) || from.padded() && paddedAxes(data.axes) > 1 {
 			c.refuseAlong("picks from", from)
 		}
 		c.follow(indices)
 		out.facts = c.pickedCells(data, from, r)
+		if table := data.ramp; table.simple() && table.extent == (size{}) && (table.only == size{} || c.within(rowsOf(indices), table.only)) {
+			c.follow(data)
+			out.ramp = &ramp{rowStep: table.rowStep, among: table.among, shift: table.shift}
+		}
 	case from.varies():
 		if !constant || slices.Min(positions) < 0 {
 			c.refuseAlong("picks from", from)
 		}
 		out.facts = c.prefix(data, from, min(slices.Max(positions), maxNeededLength)+1)
-	case r.isPosition() && indices.rank() == 1 && indices.axes[0].padded():
+	case r != nil && indices.rank() == 1 && indices.axes[0].padded():
 		// ONNX Runtime's optimiser makes a Slice of this, which stops at the table's end and does not fail.
 		out.axes[at].clipped = true
 	case constant && data.terms != nil:
@@ -78,7 +80,11 @@ func (c *call) indexedAlong(data, indices *value, at int) {
 
 func gatherElements(c *call) {
 	data, indices := c.in[0], c.in[1]
-	c.indexedAlong(data, indices, c.axisAttribute(data, 0))
+	at := c.axisAttribute(data, 0)
+	if r := indices.ramp; data.axes[at].size == length && r.isOffset() && r.loose {
+		data = data.moved(replaced(data.axes, at, c.freshAxis()))
+	}
+	c.indexedAlong(data, indices, at)
 	c.emit(&value{typ: data.typ, axes: indices.axes, facts: c.overall(data)})
 }
 
@@ -106,33 +112,77 @@ func gatherND(c *call) {
 	end := batch + c.tupleLength(indices)
 	c.inStep(data.axes[:batch], indices.axes[:batch])
 	out := &value{typ: data.typ, axes: slices.Concat(indices.axes[:indices.rank()-1], data.axes[end:]), facts: c.overall(data)}
-	tuples := indices.ramp
 	for k, a := range data.axes[batch:end] {
-		column := &value{}
-		if tuples != nil && tuples.columns != nil {
-			c.follow(indices)
-			column = tuples.columns[k]
-		}
-		switch r := column.ramp; {
-		case a.size == rows && r.isRow(one):
-		case a.size == length && r.isPosition() && r.extent == length && paddedAxes(data.axes) == 1:
+		switch r := c.column(indices, k); {
+		case r.picksOwnRow(a):
+		case a.size == length && r.isOffset() && r.extent == length && paddedAxes(data.axes) == 1:
 			out.facts = c.pickedCells(data, a, r)
 		case a.varies():
 			c.refuseAlong("picks from", a)
-		case column.leaks():
+		case r.countsRows():
 			c.refuseLeak(indices)
 		}
 	}
 	c.emit(out)
 }
 
+// column returns the ramp of one place in tuples of indices, or nil. The caller answers for it.
+func (c *call) column(indices *value, k int) *ramp {
+	switch r := indices.ramp; {
+	case r.simple() && indices.terms == nil:
+		c.follow(indices)
+		return r
+	case r != nil && r.columns != nil:
+		c.follow(indices)
+		return r.columns[k].ramp
+	}
+	return nil
+}
+
+// accumulates reports whether a scatter combines its updates with what was there.
+func (c *call) accumulates() bool {
+	reduction := c.given("reduction").String
+	return reduction != "" && reduction != "none"
+}
+
+// scatterND allows each row to write to itself, and each position of a padded axis too.
 func scatterND(c *call) {
 	data, indices, updates := c.in[0], c.in[1], c.in[2]
-	end, lead := c.tupleLength(indices), indices.rank()-1
-	c.across(data.axes[:end]...)
-	c.across(updates.axes[:lead]...)
-	c.inStep(data.axes[end:], updates.axes[lead:])
-	c.emit(&value{typ: data.typ, axes: data.axes})
+	end, lead := c.tupleLength(indices), indices.axes[:indices.rank()-1]
+	c.needsRank(updates.rank() == len(lead)+data.rank()-end)
+	c.inStep(lead, updates.axes[:len(lead)])
+	c.inStep(data.axes[end:], updates.axes[len(lead):])
+	var writesRows bool
+	var slots []int // of the indices' padded axes, in the order in which they address those of data
+	for k, a := range data.axes[:end] {
+		switch r := c.column(indices, k); {
+		case r.picksOwnRow(a):
+			writesRows = true
+		case a.size == length && r.followsPadded() && r.shift == 0 && r.slot == a.slot:
+			slots = append(slots, r.slot)
+		case a.varies():
+			c.across(a)
+		case r.countsRows():
+			c.refuseLeak(indices)
+		}
+	}
+	out := &value{typ: data.typ, axes: data.axes}
+	aligned := !c.accumulates()
+	for i, a := range lead {
+		if a.size.hasRows() && !writesRows || a.padded() && !slices.Contains(slots, a.slot) {
+			c.across(a)
+		}
+		aligned = aligned && a.slot == updates.axes[i].slot
+	}
+	if aligned && paddedAxes(data.axes[end:]) == 0 {
+		out.facts = known(c.cellsOf(data).with(c.cellsOf(updates), span.Union))
+	}
+	if r := updates.ramp; writesRows && aligned && data.rank() == 1 && r.isRow() && volume(lead).isRowCount() {
+		// A table that tells each selected row its place in a selection.
+		c.follow(updates)
+		out.ramp = &ramp{rowStep: r.rowStep, among: r.among, only: rowsOf(indices)}
+	}
+	c.emit(out)
 }
 
 func oneHot(c *call) {

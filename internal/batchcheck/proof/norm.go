@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"math"
 	"slices"
 
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
@@ -30,7 +31,19 @@ func (c *call) normalized(x *value, axes []axis, parameters []*value) *value {
 	if epsilon := c.attribute("epsilon"); epsilon != nil && epsilon.Float <= 0 {
 		return &value{typ: x.typ, axes: x.axes}
 	}
-	return c.affine(x, c.cellsOf(x).each(span.Normalized), parameters)
+	var spans []span.Span
+	for _, p := range parameters {
+		if p != nil {
+			spans = append(spans, c.cellsOf(p)[0][0])
+		}
+	}
+	count := math.Inf(1)
+	if n, fixed := volume(axes).constant(); fixed {
+		count = float64(n)
+	}
+	return &value{typ: x.typ, axes: x.axes, facts: known(c.cellsOf(x).each(func(s span.Span) span.Span {
+		return span.NormalizedAmong(count, s, spans)
+	}))}
 }
 
 func (c *call) affine(x *value, in cells, parameters []*value) *value {

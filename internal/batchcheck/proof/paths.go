@@ -85,14 +85,14 @@ func (p *prover) reconcile(other layout.Layout) error {
 	return nil
 }
 
-// needsRank ends the path if ONNX Runtime refuses the rank of the node's first input.
+// needsRank ends the path unless ONNX Runtime takes the ranks of the node's inputs.
 func (c *call) needsRank(fits bool) {
-	if fits {
-		return
+	const why = "on inputs of these ranks"
+	switch {
+	case fits:
+	case c.loops > 0: // The loop may have no step.
+		c.refuse("cannot run "+why, "export the model again")
+	default:
+		refuseIf(fmt.Errorf("%s %w %s; export the model again", Describe(c.node), errImpossible, why))
 	}
-	why := fmt.Sprintf("on an input of %d axes", c.in[0].rank())
-	if c.loops > 0 { // The loop may have no step.
-		c.refuse("cannot run "+why, cureTrust)
-	}
-	refuseIf(fmt.Errorf("%s %w %s; export the model again", Describe(c.node), errImpossible, why))
 }

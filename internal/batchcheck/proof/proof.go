@@ -11,6 +11,7 @@
 //   - It is a few sizes, such as a shape, and those of them that vary are known as
 //     products of symbols. Only operators that take a shape may use these.
 //   - It numbers the rows, for picking from each row its own elements.
+//   - It tells whether any row is selected, for an If that only skips needless work.
 //
 // Each operator has a rule, in a table in the file of its family. What has no rule is refused.
 package proof
@@ -19,6 +20,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
 	"github.com/ortlane/ortlane/internal/layout"
@@ -32,6 +34,9 @@ type Model struct {
 	// Constant reads an initializer. If nil, only those within File are read.
 	Constant        func(*onnxfile.Tensor) (tensor.Tensor, error)
 	Inputs, Outputs []tensor.Spec
+	// ModestScores is the user's word that the weights keep attention's scores far below
+	// the 10000 that the weakest masks subtract.
+	ModestScores bool
 }
 
 const noMask = -1
@@ -39,11 +44,15 @@ const noMask = -1
 // prover is the state of one walk over a model.
 type prover struct {
 	Model
-	plan    layout.Layout
-	mask    int     // the input taken for the mask, or noMask
-	shapes  [][]int // if set, gives the sizes of the inputs' dynamic axes
-	symbols symbolTable
-	path    path
+	plan       layout.Layout
+	mask       int     // the input taken for the mask, or noMask
+	shapes     [][]int // if set, gives the sizes of the inputs' dynamic axes
+	symbols    symbolTable
+	path       path
+	selections []selection // by their symbols
+
+	// blindQuery is set if attention was refused that may pass when more is asked of the mask.
+	blindQuery bool
 
 	steps, depth int
 	loops        int     // around the present node
@@ -63,12 +72,18 @@ func Prove(m Model, plan layout.Layout) (layout.Layout, error) {
 }
 
 // ProvePadding is [Prove] for a plan that has passed it, and whose inputs now have padded
-// axes. It adds the masks and the least padded length.
+// axes. It adds the mask, what that must hold, and the least padded length.
 func ProvePadding(m Model, plan layout.Layout) (layout.Layout, error) {
 	var best attempts
 	for _, mask := range m.maskCandidates(plan) {
-		if best.try(prover{Model: m, plan: plan, mask: mask}); best.err == nil {
-			break
+		for _, plan.Mask = range []layout.MaskRule{layout.SomeOne, layout.FirstOne, layout.AllOnes} {
+			p := best.try(prover{Model: m, plan: plan, mask: mask})
+			if best.err == nil {
+				return best.plan, nil
+			}
+			if !p.blindQuery || mask == noMask {
+				break
+			}
 		}
 	}
 	return best.plan, best.err
@@ -81,10 +96,12 @@ type attempts struct {
 	steps int
 }
 
-func (a *attempts) try(start prover) {
-	if p, err := start.walkAll(); err == nil || a.err == nil || p.steps > a.steps {
+func (a *attempts) try(start prover) *prover {
+	p, err := start.walkAll()
+	if err == nil || a.err == nil || p.steps > a.steps {
 		*a = attempts{p.plan, err, p.steps}
 	}
+	return p
 }
 
 // Work estimates the multiplications that one row costs, given a shape for each input.
@@ -94,16 +111,28 @@ func Work(m Model, plan layout.Layout, shapes [][]int) float64 {
 	return p.work
 }
 
-// maskCandidates lists the inputs that may tell real positions from padding. Having no
-// mask comes first, since it asks nothing of requests.
+// maskCandidates lists the inputs that may tell real positions from padding. Having no mask comes
+// first, since it asks nothing of requests. Then come those that are named as one: the proof may
+// also pass with other data for the mask, but no request would then be fit for padding.
 func (m Model) maskCandidates(plan layout.Layout) []int {
-	candidates := []int{noMask}
+	var named, others []int
+	padded := 0
 	for i, spec := range m.Inputs {
-		if plan.Inputs[i].Pad != 0 && len(spec.Shape) == 2 && spec.Type != tensor.String {
-			candidates = append(candidates, i)
+		if plan.Inputs[i].Pad == 0 {
+			continue
+		}
+		switch padded++; {
+		case len(spec.Shape) != 2 || spec.Type == tensor.String:
+		case spec.Type == tensor.Bool || strings.Contains(strings.ToLower(spec.Name), "mask"):
+			named = append(named, i)
+		default:
+			others = append(others, i)
 		}
 	}
-	return candidates
+	if padded == 1 {
+		others = nil // A sole input is the data.
+	}
+	return slices.Concat([]int{noMask}, named, others)
 }
 
 func (p *prover) walk() error {
@@ -150,7 +179,7 @@ func (p *prover) input(i int) (*value, error) {
 	if spec.AnyRank || spec.Optional {
 		return &value{kind: opaque}, nil
 	}
-	v := &value{typ: spec.Type, axes: make([]axis, len(spec.Shape))}
+	v := &value{typ: spec.Type, axes: make([]axis, len(spec.Shape)), origin: &origin{}}
 	slots := 0
 	for a, n := range spec.Shape {
 		switch {
@@ -171,27 +200,31 @@ func (p *prover) input(i int) (*value, error) {
 			v.axes[a] = axisOf(p.inputSize(layout.InputAxis{Input: i, Axis: a}))
 		}
 	}
-	v.facts = known(inputCells(spec.Type, slots, i == p.mask))
+	v.facts = known(p.inputCells(spec.Type, slots, i == p.mask))
 	return v, nil
 }
 
-func inputCells(typ tensor.Type, slots int, isMask bool) cells {
-	var c cells
-	for i := range classes {
-		for j := range classes {
-			switch {
-			case typ == tensor.String:
-				c[i][j] = span.Anything
-			case slots > 0 && i == padding, slots > 1 && j == padding, isMask && i == masked:
-				c[i][j] = span.Exactly(0)
-			case isMask:
-				c[i][j] = span.Exactly(1)
-			case typ == tensor.Bool:
-				c[i][j] = span.Unit
-			default:
-				c[i][j] = span.Input
+func (p *prover) inputCells(typ tensor.Type, slots int, isMask bool) cells {
+	element := span.Input
+	switch {
+	case typ == tensor.String:
+		return uniform(span.Anything)
+	case typ == tensor.Bool:
+		element = span.Unit
+	}
+	l := line{element, element, span.Exactly(0)}
+	if isMask {
+		l[attended] = span.Exactly(1)
+		l[masked] = [...]span.Span{layout.SomeOne: span.Exactly(0), layout.FirstOne: span.Unit, layout.AllOnes: span.Exactly(1)}[p.plan.Mask]
+	}
+	c := uniform(element)
+	for slot := range slots {
+		c = c.along(slot, func(was line, _ int) line {
+			if slot > 0 && was[attended].Is(0) {
+				return was
 			}
-		}
+			return l
+		})
 	}
 	return c
 }
@@ -209,6 +242,8 @@ func (p *prover) output(spec tensor.Spec, v *value) (layout.Axes, error) {
 		return refuse("holds " + v.leak())
 	case v.kind == rowMaps && v.axes[0].size == rows && !spec.Optional:
 		return layout.Axes{}, nil
+	case v.kind == sequence && !spec.Optional:
+		return p.itemsOutput(spec, v)
 	case v.kind != plain || spec.Optional || !layout.Divisible(spec.Type):
 		return refuse("is of a kind that cannot be cut into rows")
 	case slices.ContainsFunc(v.axes, func(a axis) bool { return a.clipped }):
@@ -220,9 +255,32 @@ func (p *prover) output(spec tensor.Spec, v *value) (layout.Axes, error) {
 			place.Batch = i
 		case a.size == length && i < 64:
 			place.Pad |= 1 << i
+		case a.size.isRowCount():
+			return refuse("has only some of the rows")
 		case a.varies():
 			return refuse("has " + a.subject() + " merged with another axis")
 		}
 	}
+	return place, nil
+}
+
+// itemsOutput locates the rows of a sequence of tensors, which must all have them on one axis.
+func (p *prover) itemsOutput(spec tensor.Spec, v *value) (layout.Axes, error) {
+	var place layout.Axes
+	element := tensor.Spec{Name: spec.Name}
+	if spec.Elem != nil {
+		element.Type = spec.Elem.Type
+	}
+	for i, item := range v.items {
+		next, err := p.output(element, item)
+		if err != nil {
+			return place, err
+		}
+		if i > 0 && next != place || next.Pad != 0 || item.kind != plain {
+			return place, fmt.Errorf("output %q, from %s, is a sequence whose items cannot be cut alike; leave it out of Outputs", spec.Name, Describe(v.maker))
+		}
+		place = next
+	}
+	place.InItems = true
 	return place, nil
 }

@@ -1,6 +1,10 @@
 package proof
 
 import (
+	"cmp"
+	"math"
+	"slices"
+
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -19,6 +23,13 @@ func quantizedRules() family {
 		"QLinearConv":                 quantizedConv(3),
 		"ms:QLinearAdd ms:QLinearMul": {apply: quantizedElementwise, varying: first | 1<<3},
 
+		"ms:QLinearSoftmax":                    {apply: quantizedSoftmax, varying: first},
+		"ms:QLinearWhere":                      {apply: quantizedWhere, varying: first | second | 1<<4},
+		"ms:QLinearConcat":                     {apply: quantizedConcat, varying: all},
+		"ms:QLinearConv":                       {apply: inEitherOrder(quantizedConv(3).apply), varying: first},
+		"ms:QLinearAveragePool ms:NhwcMaxPool": {apply: inEitherOrder(pool), varying: first},
+		"ms:QLinearGlobalAveragePool":          {apply: inEitherOrder(globalPool), varying: first},
+
 		"ms:QLinearSigmoid ms:QLinearLeakyRelu": {apply: sameShape, varying: first},
 	}
 }
@@ -31,14 +42,63 @@ func requantize(c *call) {
 			c.across(x.axes...)
 		}
 	}
-	out := &value{axes: x.axes}
-	if c.node.OpType == "DequantizeLinear" && (x.typ == tensor.Int8 || x.typ == tensor.Uint8) {
-		out.typ, out.facts = scale.typ, known(uniform(span.Blend(c.overall(scale).cells[0][0])))
+	scales, zero := c.overall(scale).cells[0][0], span.Exactly(0)
+	if c.has(2) {
+		zero = c.overall(c.in[2]).cells[0][0]
 	}
-	if c.node.OpType == "QuantizeLinear" && c.has(2) {
+	if c.node.OpType == "DequantizeLinear" {
+		c.emit(c.dequantized(x, scales, zero))
+	} else {
+		c.emit(c.quantized(x, scales, zero))
+	}
+}
+
+// codeRanges has the least and the greatest code of the types whose values are followed.
+var codeRanges = map[tensor.Type][2]float64{
+	tensor.Int8: {math.MinInt8, math.MaxInt8}, tensor.Uint8: {0, math.MaxUint8},
+	tensor.Int16: {math.MinInt16, math.MaxInt16}, tensor.Uint16: {0, math.MaxUint16},
+	tensor.Int4: {-8, 7}, tensor.Uint4: {0, 15}, tensor.Int32: {math.MinInt32, math.MaxInt32},
+}
+
+func (c *call) quantized(x *value, scale, zero span.Span) *value {
+	out := &value{typ: cmp.Or(tensor.Type(c.integer("output_dtype", 0)), tensor.Uint8), axes: x.axes}
+	if c.has(2) {
 		out.typ = c.in[2].typ
 	}
-	c.emit(out)
+	if codes, followed := codeRanges[out.typ]; followed {
+		out.facts = known(c.cellsOf(x).each(func(s span.Span) span.Span { return span.Quantize(span.Div(s, scale), zero, codes[0], codes[1]) }))
+	}
+	if x.facts != nil && x.facts.softmax {
+		c.keepShortSoftmaxes(scale)
+	}
+	return out
+}
+
+// keepShortSoftmaxes keeps the length of the requests that are too short for QLinearSoftmax, into which ONNX
+// Runtime may fuse a softmax. That overflows unless its length times the output's scale exceeds e to the -5.
+func (c *call) keepShortSoftmaxes(scale span.Span) {
+	for n := 1; n <= maxNeededLength; n++ {
+		if span.Greater(scale, span.Exactly(1.01*math.Exp(-5)/float64(n))).Is(1) {
+			c.plan.MinPadLength = max(c.plan.MinPadLength, n)
+			return
+		}
+	}
+	c.refuse("quantises a softmax so finely that ONNX Runtime's answer may depend on the length", "quantise it over the range from 0 to 1")
+}
+
+func (c *call) dequantized(x *value, scale, zero span.Span) *value {
+	out := &value{typ: cmp.Or(tensor.Type(c.integer("output_dtype", 0)), c.in[1].typ), axes: x.axes}
+	if codes, followed := codeRanges[x.typ]; followed {
+		out.facts = known(c.cellsOf(weighed(x)).each(func(s span.Span) span.Span {
+			return span.Mul(span.Sub(span.Quantize(s, span.Exactly(0), codes[0], codes[1]), zero), scale).As(out.typ)
+		}))
+	}
+	return out
+}
+
+func quantizedSoftmax(c *call) {
+	c.across(c.softmaxAxes(int64(c.integer("opset", 0)))...)
+	c.emit(codes(c.in[0]))
 }
 
 // codes returns v without what is known of its elements, since 0 does not stand for zero in it.
@@ -88,4 +148,43 @@ func quantizedConv(weights int) rule {
 func quantizedElementwise(c *call) {
 	axes, _ := c.broadcast(c.in[0], c.in[3])
 	c.emit(&value{axes: axes})
+}
+
+func quantizedWhere(c *call) {
+	axes, _ := c.broadcast(c.in[0], c.in[1], c.in[4])
+	c.emit(&value{axes: axes})
+}
+
+// quantizedConcat takes the output's scale and zero point, and then each part with its own.
+func quantizedConcat(c *call) {
+	var parts []*value
+	for i, v := range c.in {
+		if i%3 == 2 {
+			parts = append(parts, codes(v))
+		} else {
+			c.across(v.axes...)
+		}
+	}
+	c.emit(codes(c.concat(parts, c.axisAttribute(parts[0], 0))))
+}
+
+// inEitherOrder adapts the rule for an image with its channels first to a quantised one that may have them last.
+func inEitherOrder(apply func(*call)) func(*call) {
+	return func(c *call) {
+		x, last := c.in[0], c.integer("channels_last", 0) != 0 || c.node.OpType == "NhwcMaxPool"
+		if x.leaks() {
+			c.refuseLeak(x)
+		}
+		c.across(x.axes[1:]...)
+		if n := x.rank(); last {
+			c.in[0] = &value{axes: slices.Concat(x.axes[:1], x.axes[n-1:], x.axes[1:n-1])}
+			defer func() { c.in[0] = x }()
+		}
+		apply(c)
+		out := c.out[0].axes
+		if last {
+			out = slices.Concat(out[:1], out[2:], out[1:2])
+		}
+		c.out[0] = &value{axes: out}
+	}
 }

@@ -35,7 +35,7 @@ func recur(c *call) {
 	case time.size.hasRows():
 		c.refuse("takes the rows for its time steps", "if the model is time-major, give its inputs and outputs axis 1 in BatchAxes")
 	case time.varies() && (time.size != length || !forward || c.has(sequenceLengths)):
-		c.refuse("may step through the padding before real positions", "do without PadAxis")
+		c.refuse("may step through the padding before real positions", "do without padding")
 	}
 	state := []axis{directions, batch, hidden}
 	steps := []axis{time, directions, batch, hidden}
@@ -58,7 +58,7 @@ func recur(c *call) {
 	c.work += float64(volume(x.axes[:2]).factor) * float64(volume(c.in[1].axes).factor+volume(recurrence.axes).factor)
 	last := &value{typ: x.typ, axes: state}
 	if time.varies() {
-		last = c.unusable("gives its state after it has stepped through the padding", "do without PadAxis")
+		last = c.unusable("gives its state after it has stepped through the padding", "do without padding")
 	}
 	c.emit(&value{typ: x.typ, axes: steps, facts: known(uniform(finite))}, last, last)
 }

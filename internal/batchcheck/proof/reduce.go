@@ -1,8 +1,6 @@
 package proof
 
 import (
-	"slices"
-
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -40,7 +38,14 @@ func reduction(reduce reducer) rule {
 			list = labelsFrom(0, x.rank())
 		}
 		kept, gone := c.reduceAxes(x, list)
+		if tally := c.tally(kept, gone); tally != nil {
+			c.emit(tally)
+			return
+		}
 		out := &value{typ: x.typ, axes: kept, facts: known(reduce(c, c.cellsOf(x), gone))}
+		if c.node.OpType == "ReduceSum" && len(gone) == 1 && gone[0].size == length && isIndexType(x.typ) && c.isMask(x, gone[0]) {
+			out.ramp = &ramp{extent: length, loose: true, shift: 1} // One less is the last token of a text.
+		}
 		if c.node.OpType == "ReduceProd" && x.rank() == 1 && len(gone) == 1 && x.terms != nil && isIndexType(x.typ) {
 			// Exporters multiply a part of a shape this way.
 			if out.terms = []size{volume(axesOf(c.contents(x)...))}; out.terms[0] == unknown && x.leaks() {
@@ -49,6 +54,16 @@ func reduction(reduce reducer) rule {
 		}
 		c.emit(out)
 	}}
+}
+
+// isMask reports whether x has only 0 and 1 along its one padded axis, some 1 in each row, and none in the padding.
+func (c *call) isMask(x *value, a axis) bool {
+	in := c.cellsOf(x)
+	if a.slot == 0 {
+		in = in.transposed()
+	}
+	l := in[attended]
+	return paddedAxes(x.axes) == 1 && l[attended].Is(1) && l[padding].Is(0) && span.Union(l[masked], span.Unit) == span.Unit
 }
 
 func (c *call) reduceAxes(x *value, list []int) (kept, gone []axis) {
@@ -89,8 +104,14 @@ func (c *call) sum(terms cells, axes []axis) cells {
 			c.refuseAlong("sums over", a)
 		}
 		if !a.padded() {
-			terms = terms.each(func(s span.Span) span.Span { return span.Sum(s, s) })
-			if n, fixed := a.size.constant(); !fixed || n == 0 {
+			n, fixed := a.size.constant()
+			terms = terms.each(func(s span.Span) span.Span {
+				if fixed {
+					return span.SumOf(float64(n), s)
+				}
+				return span.Sum(s, s)
+			})
+			if !fixed || n == 0 {
 				terms = terms.with(cells{}, span.Union) // The axis may be empty.
 			}
 			continue
@@ -117,7 +138,7 @@ func extreme(orient func(span.Span) span.Span) reducer {
 			}
 			in = in.collapse(a.slot, func(l line, isReal bool) span.Span {
 				filler, kept := orient(l[padding]), orient(l[attended])
-				if isReal && !filler.AtMost(kept) && !filler.Vanishes(kept) {
+				if isReal && !filler.AtMost(kept) && !c.vanishes(filler, kept) {
 					c.refuse("may find its extreme in the padding", curePadding)
 				}
 				// A row need not have masked positions, or padding.
@@ -128,14 +149,15 @@ func extreme(orient func(span.Span) span.Span) reducer {
 	}
 }
 
-func positions(axes []axis) *value {
-	return &value{typ: tensor.Int64, axes: axes, facts: known(uniform(span.Count))}
+// positions describes indices into an axis that does not vary.
+func positions(axes []axis, into axis) *value {
+	return &value{typ: tensor.Int64, axes: axes, facts: known(uniform(span.Count)), ramp: offsetsBelow(into.size)}
 }
 
 func argExtreme(c *call) {
 	kept, gone := c.reduceAxes(c.in[0], []int{c.integer("axis", 0)})
 	c.across(gone...)
-	c.emit(positions(kept))
+	c.emit(positions(kept, gone[0]))
 }
 
 func topK(c *call) {
@@ -150,7 +172,7 @@ func topK(c *call) {
 		}
 	}
 	axes := replaced(x.axes, at, axisOf(c.dimension(count)))
-	c.emit(x.moved(axes), positions(axes))
+	c.emit(x.moved(axes), positions(axes, x.axes[at]))
 }
 
 // cumulativeSum allows going forward along the padded axis, where padding comes last.
@@ -163,52 +185,6 @@ func cumulativeSum(c *call) {
 		c.across(a)
 	}
 	c.emit(&value{typ: x.typ, axes: x.axes, facts: known(in.each(blend))})
-}
-
-func softmax(c *call) {
-	x := c.in[0]
-	var axes []axis
-	if c.opset < 13 {
-		axes = x.axes[c.axisAttribute(x, 1):]
-	} else {
-		axes = []axis{x.axes[c.axisAttribute(x, -1)]}
-	}
-	out := &value{typ: x.typ, axes: x.axes}
-	switch weights := c.weights(c.cellsOf(x), axes); c.node.OpType {
-	case "Softmax":
-		out.facts = known(weights)
-	case "Hardmax":
-		c.across(axes...)
-	}
-	c.emit(out)
-}
-
-// weights gives the softmax of scores along axes. It refuses the rows, and padding that may get weight.
-func (c *call) weights(scores cells, axes []axis) cells {
-	varying := slices.DeleteFunc(slices.Clone(axes), func(a axis) bool { return !a.varies() })
-	if len(varying) == 0 {
-		return scores.each(span.Squash)
-	}
-	if len(varying) > 1 || varying[0].size.hasRows() {
-		c.across(varying...)
-	}
-	return scores.along(varying[0].slot, func(l line, isReal bool) line {
-		out := line{span.Unit, span.Unit, span.Unit}
-		for class, score := range l {
-			switch {
-			case class != attended && score.Vanishes(l[attended]):
-				out[class] = span.Exactly(0)
-			case class == padding && isReal:
-				c.refuse("gives weight to the padding, as far as the check can tell", curePadding)
-			}
-		}
-		for class, score := range l {
-			if !score.Finite() && !out[class].Is(0) {
-				return line{span.Anything, span.Anything, span.Anything}
-			}
-		}
-		return out
-	})
 }
 
 func determinant(c *call) {

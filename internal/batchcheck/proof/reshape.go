@@ -75,7 +75,7 @@ func (c *call) fixRows(s size) size {
 func (c *call) regroup(from []axis, target []size) []axis {
 	axes := axesOf(target...)
 	if i := slices.IndexFunc(from, func(a axis) bool { return a.size.hasRows() }); i >= 0 {
-		k, before := c.landing(axes, volume(from[:i]).times(from[i].beforeRows), c.fixRows(rows), from[i])
+		k, before := c.landing(axes, volume(from[:i]).times(from[i].beforeRows), c.fixRows(from[i].size.rowCount()), from[i])
 		axes[k].beforeRows = before
 		if c.plan.FixedRows > 0 {
 			rest, _ := axes[k].size.over(c.fixRows(rows))
@@ -185,6 +185,9 @@ func transpose(c *call) {
 			}
 			return from
 		})
+	} else if x.ramp.simple() {
+		c.follow(x)
+		out.ramp = x.ramp
 	}
 	c.emit(out)
 }
@@ -304,9 +307,9 @@ func (c *call) concatTerms(parts []*value, at int, axes []axis) []size {
 	return terms
 }
 
-// indexTuples remembers the parts of indices for GatherND, of which one counts the rows.
+// indexTuples remembers the parts of indices for GatherND or ScatterND, if one counts along an axis that varies.
 func (c *call) indexTuples(parts []*value, at int, axes []axis) *ramp {
-	if at != len(axes)-1 || !slices.ContainsFunc(parts, func(v *value) bool { return v.ramp.isRow(one) }) ||
+	if at != len(axes)-1 || !slices.ContainsFunc(parts, func(v *value) bool { return v.ramp.simple() && v.varies() }) ||
 		slices.ContainsFunc(parts, func(v *value) bool { return v.axes[at].size != one }) {
 		return nil
 	}

@@ -30,12 +30,12 @@ const (
 func (s inputSet) has(i int) bool { return s>>min(i, 63)&1 != 0 }
 
 // family maps lists of operators, separated by spaces, to their rule. A name may
-// begin with "ml:" or "ms:" for the domains ai.onnx.ml and com.microsoft.
+// begin with a key of domains and a colon.
 type family map[string]rule
 
 type operator struct{ domain, name string }
 
-var domains = map[string]string{"ml": "ai.onnx.ml", "ms": "com.microsoft"}
+var domains = map[string]string{"ml": "ai.onnx.ml", "ms": "com.microsoft", "nchwc": "com.microsoft.nchwc"}
 
 var (
 	ruleTable     map[operator]rule
@@ -48,8 +48,8 @@ func rules() map[operator]rule {
 		ruleTable = map[operator]rule{}
 		for _, f := range []family{
 			elementwiseRules(), sourceRules(), reshapeRules(), sliceRules(), gatherRules(), reduceRules(), productRules(),
-			normRules(), spatialRules(), recurrentRules(), attentionRules(), quantizedRules(), classicalRules(),
-			containerRules(), controlRules(), refusedRules(),
+			normRules(), spatialRules(), blockedRules(), recurrentRules(), attentionRules(), quantizedRules(), classicalRules(),
+			containerRules(), selectionRules(), controlRules(), refusedRules(),
 		} {
 			for names, r := range f {
 				for _, name := range strings.Fields(names) {
@@ -78,7 +78,7 @@ func refusedRules() family {
 			apply:   refused("takes one quantisation scale from the whole batch", "quantise statically or only the weights, or use the float model"),
 			varying: all,
 		},
-		"NonZero Unique Compress NonMaxSuppression StringSplit": {
+		"Unique NonMaxSuppression StringSplit": {
 			apply:   refused("gives a shape that depends on the values of all rows", "do this step outside the model"),
 			varying: all,
 		},

@@ -20,6 +20,7 @@ type scope struct {
 	outer      *scope                         // of a subgraph
 	attributes map[string]*onnxfile.Attribute // of the function call that the scope is in
 	opset      int64                          // of the standard domain
+	doubts     *doubts                        // of the subgraph that the scope is in, if any
 	absent     map[string]bool                // the inputs of that function which the call leaves out
 
 	makers    map[string]*onnxfile.Node

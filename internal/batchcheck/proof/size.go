@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // size is a whole number as a factor times some symbols, none of them negative.
@@ -13,11 +14,13 @@ type size struct {
 	symbols string // one rune each, sorted
 }
 
-// Only the first two symbols differ between a request alone and in company.
+// Only the symbols below firstSymbol differ between a request alone and in company.
 const (
-	rowsSymbol   = 'B'
-	lengthSymbol = 'L'
-	firstSymbol  = 0x10000 // above the runes that UTF-8 cannot hold
+	rowsSymbol     = 'B'
+	lengthSymbol   = 'L'
+	firstSelection = 0x100 // of the numbers of rows in a selection
+	maxSelections  = 0xd000
+	firstSymbol    = 0x10000 // above the runes that UTF-8 cannot hold
 )
 
 var (
@@ -35,7 +38,19 @@ func (s size) constant() (int64, bool) { return s.factor, s.symbols == "" }
 
 func (s size) has(symbol size) bool { return strings.Contains(s.symbols, symbol.symbols) }
 
-func (s size) hasRows() bool { return s.has(rows) }
+// rowCount returns the factor of s that is the number of rows, or of those in a selection, or else 0.
+func (s size) rowCount() size {
+	for i, r := range s.symbols {
+		if r != lengthSymbol && r >= rowsSymbol && r < firstSymbol {
+			return size{1, s.symbols[i : i+utf8.RuneLen(r)]}
+		}
+	}
+	return size{}
+}
+
+func (s size) hasRows() bool { return s.rowCount() != size{} }
+
+func (s size) isRowCount() bool { return s.hasRows() && s == s.rowCount() }
 
 // positive reports whether s is at least 1, as the rows and the padded length are.
 func (s size) positive() bool {

@@ -39,14 +39,14 @@ func slice(c *call) {
 	if steps == nil {
 		steps = slices.Repeat([]size{one}, len(starts))
 	}
-	out := c.reshaped(x, x.axes)
-	if x.ramp.countsRows() {
-		c.refuseLeak(x)
-	}
-	out.ramp = nil
+	out := x
 	for k, i := range list {
 		out = c.sliceAxis(out, c.index(i, x.rank()), starts[k], ends[k], steps[k])
 	}
+	if out != x && x.terms == nil && x.leaks() {
+		c.refuseLeak(x)
+	}
+	c.follow(x)
 	c.emit(out)
 }
 
@@ -70,7 +70,7 @@ func (c *call) sliceAxis(v *value, i int, start, end, step size) *value {
 		// A table of positions: if it is too short, the run fails where it meets the inputs.
 		cut := axisOf(length)
 		cut.slot, cut.clipped = freeSlot(v.axes), true
-		return v.moved(replaced(v.axes, i, cut))
+		return c.corner(v, replaced(v.axes, i, cut))
 	case start.varies() || end.varies() || step.varies():
 		c.refuseLeak(c.in[slices.IndexFunc(c.in[1:], func(v *value) bool { return v != nil && v.leaks() })+1])
 	case fixed && constant && bounds[2] != 0:
@@ -181,5 +181,27 @@ func triangle(c *call) {
 			c.refuseAlong("depends on the position along", a)
 		}
 	}
-	c.emit(&value{typ: x.typ, axes: x.axes, facts: known(c.cellsOf(x).with(cells{}, span.Union))})
+	out := c.cellsOf(x).with(cells{}, span.Union)
+	if last := x.axes[x.rank()-1]; paddedAxes(x.axes[x.rank()-2:]) == 2 {
+		k, keeps := cells{}, span.GreaterOrEqual
+		if c.has(1) {
+			k = c.cellsOf(c.in[1])
+		}
+		if c.integer("upper", 1) == 0 {
+			keeps = span.LessOrEqual
+		}
+		out = c.ahead(last.slot).with(k, keeps).with(c.cellsOf(x), func(kept, s span.Span) span.Span { return span.Where(kept, s, span.Exactly(0)) })
+	}
+	c.emit(&value{typ: x.typ, axes: x.axes, facts: known(out)})
+}
+
+// corner describes a value once it is cut from its start to the padded length. If it is a constant
+// matrix, such as GPT-2's causal mask, and both its axes are cut, its triangles are told apart.
+func (c *call) corner(v *value, axes []axis) *value {
+	out := v.moved(axes)
+	out.cornerOf = v.cornerOf
+	if t, n := v.cornerOf, len(axes); t != nil && paddedAxes(axes[max(n-2, 0):]) == 2 {
+		out.facts = known(c.triangles(t, axes[n-1].slot))
+	}
+	return out
 }

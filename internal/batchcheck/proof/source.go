@@ -100,11 +100,13 @@ func elementCount(c *call) {
 func countUp(c *call) {
 	start, limit, step := c.sizes("", 0)[0], c.sizes("", 1)[0], c.sizes("", 2)[0]
 	out := &value{typ: c.in[0].typ, facts: known(uniform(span.Input))}
-	if start == (size{}) && step == one && limit.countable() && (!limit.varies() || limit == rows || limit == length) {
-		out.axes, out.ramp, out.facts = axesOf(limit), &ramp{extent: limit}, known(uniform(span.Count))
-		if limit == rows {
-			out.ramp = &ramp{rowStep: one}
-		}
+	if count, exact := limit.over(step); start == (size{}) && exact && count.isRowCount() && !step.hasRows() {
+		out.axes, out.ramp, out.facts = axesOf(count), &ramp{rowStep: step, among: count}, known(uniform(span.Count))
+		c.emit(out)
+		return
+	}
+	if start == (size{}) && step == one && limit.countable() && (!limit.varies() || limit == length) {
+		out.axes, out.ramp, out.facts = axesOf(limit), offsetsBelow(limit), known(uniform(span.Count))
 		if n, ok := limit.constant(); ok && n <= maxTerms {
 			for i := range n {
 				out.terms = append(out.terms, number(i))

@@ -12,7 +12,7 @@ func spatialRules() family {
 		"ms:FusedConv":               {apply: fusedConv, varying: first | 1<<3},
 		"ConvTranspose":              {apply: convTranspose, varying: first},
 		"MaxPool AveragePool LpPool": {apply: pool, varying: first},
-		"GlobalAveragePool GlobalMaxPool GlobalLpPool ms:QLinearGlobalAveragePool": {apply: globalPool, varying: first},
+		"GlobalAveragePool GlobalMaxPool GlobalLpPool": {apply: globalPool, varying: first},
 		"Resize Upsample":           {apply: resize, varying: first},
 		"DepthToSpace SpaceToDepth": {apply: shuffleBlocks, varying: first},
 		"GridSample ms:GridSample":  {apply: gridSample, varying: all},
@@ -64,7 +64,7 @@ func (c *call) slideAxis(a axis, w window) axis {
 	case a.size.hasRows():
 		c.refuseAlong("slides over", a)
 	case a.varies():
-		c.refuse("reaches from real positions into the padding, or changes the length", "do without PadAxis, or make the window causal")
+		c.refuse("reaches from real positions into the padding, or changes the length", "make the window causal, or do without padding")
 	case fixed && room >= 0 && (room%w.stride == 0 || c.integer("ceil_mode", 0) == 0):
 		return axisOf(number(room/w.stride + 1))
 	case fixed && room >= 0 && (room/w.stride+1)*w.stride < int(n)+w.before:
@@ -135,10 +135,6 @@ func pool(c *call) {
 
 func globalPool(c *call) {
 	x := c.in[0]
-	if c.integer("channels_last", 0) != 0 {
-		c.emit(&value{typ: x.typ, axes: c.perRow(x, x.rank())})
-		return
-	}
 	c.across(x.axes[2:]...)
 	axes := slices.Concat(x.axes[:2], slices.Repeat(axesOf(one), x.rank()-2))
 	c.emit(&value{typ: x.typ, axes: axes, facts: known(c.cellsOf(x).each(blend))})

@@ -29,11 +29,15 @@ type value struct {
 	terms []size
 	facts *facts // nil if nothing is known
 	ramp  *ramp  // set if the elements count positions
+	// emptiness is set on a single number that tells whether any row is selected.
+	emptiness *emptiness
 
-	items  []*value // of a sequence
-	filler string   // of tokens
-	maskOf *value   // the mask whose ones this counts in each row
+	items    []*value         // of a sequence
+	filler   string           // of tokens
+	cornerOf *onnxfile.Tensor // the constant that this is, or is the leading part of on every axis
+	maskOf   *value           // the mask whose ones this counts in each row
 
+	origin *origin
 	maker  *onnxfile.Node
 	source *onnxfile.Node // where what it leaks was first taken
 	// misdeclared is set if ONNX Runtime takes an axis that varies for a fixed one.
@@ -112,7 +116,7 @@ func (v *value) varies() bool {
 
 // leaks reports whether v's elements tell how requests were grouped or padded.
 func (v *value) leaks() bool {
-	return slices.ContainsFunc(v.terms, size.varies) || v.ramp.countsRows()
+	return slices.ContainsFunc(v.terms, size.varies) || v.ramp.countsRows() || v.emptiness != nil
 }
 
 func (v *value) invariant() bool { return !v.varies() && !v.leaks() }
@@ -123,7 +127,9 @@ func (v *value) leak() string {
 	switch {
 	case v.ramp.countsRows():
 		what = "each row's position in the batch"
-	case slices.ContainsFunc(v.terms, func(s size) bool { return s.hasRows() }):
+	case v.emptiness != nil:
+		what = "a test of all rows"
+	case slices.ContainsFunc(v.terms, size.hasRows):
 		what = "the number of rows"
 	}
 	return what + ", as taken by " + Describe(v.source)

@@ -1,12 +1,15 @@
 package span
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // Add returns the Span of a + b.
 func Add(a, b Span) Span {
 	switch {
 	case a.odd || b.odd:
-		return Anything
+		return sunkIf(a.finiteOrSunk() && b.finiteOrSunk())
 	case a.infinite() && b.infinite():
 		return Exactly(a.lo + b.lo)
 	case a.infinite():
@@ -16,12 +19,14 @@ func Add(a, b Span) Span {
 	}
 	aLo, aHi := a.level()
 	bLo, bHi := b.level()
-	return Span{lo: a.lo + b.lo, hi: a.hi + b.hi, wild: a.wild || b.wild, gain: max(a.gain, b.gain)}.shifted(aLo+bLo, aHi+bHi)
+	return Span{lo: a.lo + b.lo, hi: a.hi + b.hi, wild: a.wild || b.wild, gain: max(a.gain, b.gain)}.
+		reaching(a.spread()+b.spread()).shifted(aLo+bLo, aHi+bHi)
 }
 
 // Neg returns the Span of -a.
 func Neg(a Span) Span {
 	a.lo, a.hi, a.shiftLo, a.shiftHi = -a.hi, -a.lo, -a.shiftHi, -a.shiftLo
+	a.form = anyForm
 	return a
 }
 
@@ -48,14 +53,14 @@ func Mul(a, b Span) Span {
 	if a.bounded() && b.bounded() {
 		return Between(lo, hi)
 	}
-	return Blend(a, b).amplified(a.factor()*b.factor()).within(lo, hi)
+	return Blend(a, b).amplified(a.factor()*b.factor()).reaching(a.size()*b.size()).within(lo, hi)
 }
 
 func scale(a Span, by float64) Span {
 	if by < 0 {
 		a, by = Neg(a), -by
 	}
-	return Span{lo: a.lo * by, hi: a.hi * by, wild: a.wild}.amplified(max(1, a.gain)*by).shifted(a.shiftLo*by, a.shiftHi*by)
+	return Span{lo: a.lo * by, hi: a.hi * by, wild: a.wild}.amplified(max(1, a.gain)*by).reaching(a.spread()*by).shifted(a.shiftLo*by, a.shiftHi*by)
 }
 
 // times multiplies bounds, of which an infinite one stands for a finite value.
@@ -80,7 +85,9 @@ func Div(a, b Span) Span {
 		return Mul(a, Between(1/b.hi, 1/b.lo))
 	}
 	// Such a divisor is a norm plus an epsilon, which says nothing of the quotient's size.
-	return Blend(a)
+	quotient := Blend(a)
+	quotient.wild = quotient.wild || b.wild
+	return quotient
 }
 
 // Pow returns the Span of a to the power b.
@@ -124,6 +131,14 @@ func Sum(terms, some Span) Span {
 	return Blend(terms)
 }
 
+// SumOf returns the Span of a sum of n values of terms, where n is at least 1.
+func SumOf(n float64, terms Span) Span {
+	if terms.Is(0) {
+		return terms
+	}
+	return Sum(terms, terms).reaching(n * terms.size())
+}
+
 // Rising lifts a function that never falls to spans.
 func Rising(f func(float64) float64) func(Span) Span {
 	return func(a Span) Span {
@@ -162,4 +177,36 @@ func Squash(a Span) Span {
 		return Anything
 	}
 	return Unit
+}
+
+// Wave returns the Span of a sine or cosine.
+func Wave(a Span) Span {
+	if !a.Finite() {
+		return Anything
+	}
+	return Between(-1, 1)
+}
+
+// Weight returns the Span of a softmax over scores, among which is a value of each of met.
+func Weight(scores, met []Span) Span {
+	switch {
+	case slices.ContainsFunc(scores, func(s Span) bool { return !s.Finite() && !s.finiteOrSunk() }):
+		return Anything
+	case slices.ContainsFunc(met, Span.Finite):
+		return Unit
+	}
+	return anything(weight) // All scores may be -∞.
+}
+
+// Quantize returns the Span of the codes from lo to hi for a, which is in units of the scale.
+func Quantize(a, zeroPoint Span, lo, hi float64) Span {
+	if a.odd || !zeroPoint.Finite() {
+		return Between(lo, hi)
+	}
+	const slack = 1e-3 // Kernels divide in ways of their own, which may round a tie to the other side.
+	least, most := math.Round(a.lo-slack)+zeroPoint.lo, math.Round(a.hi+slack)+zeroPoint.hi
+	if math.IsNaN(least + most) {
+		return Between(lo, hi)
+	}
+	return Between(min(max(least, lo), hi), min(max(most, lo), hi))
 }

@@ -3,7 +3,8 @@
 //
 // It assumes what no reading of a graph can show: that finite values of unknown
 // size do not overflow when they are added and multiplied, and that those which a
-// request cannot scale up stay far below the -10000 of the weakest masks in use.
+// request cannot scale up stay below a hundred million. [Span.Vanishes] also takes
+// those to stay far below the -10000 of the weakest masks in use.
 package span
 
 import (
@@ -19,6 +20,7 @@ const (
 	// How far a masked score must lie below a real one for its exponential to vanish.
 	exactGap = 104
 	tameGap  = 5e3
+	safeGap  = 5e8
 	wildGap  = 1e38
 )
 
@@ -35,6 +37,24 @@ type Span struct {
 	shiftLo, shiftHi float64
 	// gain is the known factor by which an unbounded value was multiplied, if above 1.
 	gain float64
+	// reach, unless it is 0, is certain to bound the size of an unbounded value without its shift.
+	reach float64
+	// form may say more of an odd Span.
+	form form
+}
+
+type form uint8
+
+const (
+	anyForm form = iota
+	sunk         // finite, or -∞
+	weight       // from 0 to 1, or NaN
+)
+
+func anything(f form) Span {
+	s := Anything
+	s.form = f
+	return s
 }
 
 // Spans that say little.
@@ -66,34 +86,56 @@ func (s Span) Finite() bool { return !s.odd && !s.infinite() }
 // AtMost reports whether no value of s exceeds one of t.
 func (s Span) AtMost(t Span) bool { return !s.odd && !t.odd && s.hi <= t.lo }
 
-// Vanishes reports whether a softmax gives s no weight beside a value of kept.
-func (s Span) Vanishes(kept Span) bool {
+// Vanishes reports whether a softmax gives s no weight beside a value of kept, if the model's weights are modest.
+func (s Span) Vanishes(kept Span) bool { return s.liesBelow(kept, tameGap) }
+
+// VanishesSurely is [Span.Vanishes] for any weights that a model can work with.
+func (s Span) VanishesSurely(kept Span) bool { return s.liesBelow(kept, safeGap) }
+
+func (s Span) liesBelow(kept Span, gapIfTame float64) bool {
 	if s.odd || !kept.Finite() {
 		return false
 	}
 	_, top := s.level()
 	bottom, _ := kept.level()
-	switch {
-	case s.wild || kept.wild:
-		return bottom-top >= wildGap
-	case s.bounded() && kept.bounded():
-		return bottom-top >= exactGap
+	gap := bottom - top - math.Abs(bottom)/256 // Rounding swallows a gap that is small beside both.
+	return gap >= wildGap || gap >= gapIfTame && !s.wild && !kept.wild || gap >= exactGap+s.spread()+kept.spread()
+}
+
+// finiteOrSunk reports whether s holds neither NaN nor +∞, nor a value that would soon become that.
+func (s Span) finiteOrSunk() bool {
+	_, top := s.level()
+	return s.form == sunk || !s.odd && top <= moderate
+}
+
+// WithoutNaN returns the values of s other than NaN.
+func (s Span) WithoutNaN() Span {
+	if s.form == weight {
+		return Unit
 	}
-	return bottom-top >= tameGap
+	return s
 }
 
 // Union returns a Span that holds the values of both.
 func Union(a, b Span) Span {
-	if a == b {
+	switch {
+	case a == b:
 		return a
-	}
-	if !a.Finite() || !b.Finite() {
-		return Anything
+	case !a.Finite() || !b.Finite():
+		return sunkIf(a.finiteOrSunk() && b.finiteOrSunk())
 	}
 	u := Span{lo: min(a.lo, b.lo), hi: max(a.hi, b.hi), wild: a.wild || b.wild, gain: max(a.gain, b.gain)}
 	aLo, aHi := a.level()
 	bLo, bHi := b.level()
-	return u.shifted(min(aLo, bLo), max(aHi, bHi))
+	return u.reaching(max(a.spread(), b.spread())).shifted(min(aLo, bLo), max(aHi, bHi))
+}
+
+// sunkIf returns an odd Span, whose only odd value is -∞ if the condition holds.
+func sunkIf(condition bool) Span {
+	if condition {
+		return anything(sunk)
+	}
+	return Anything
 }
 
 // Blend returns the Span of sums and products of the given values with weights.
@@ -117,6 +159,20 @@ func Normalized(s Span) Span {
 	return Ordinary
 }
 
+// NormalizedAmong returns the Span of s once it is normalised among so many values, and
+// then scaled by the first of the parameters and shifted by the others.
+func NormalizedAmong(count float64, s Span, parameters []Span) Span {
+	reach := math.Sqrt(count)
+	for i, p := range parameters {
+		if i == 0 {
+			reach *= max(1, p.size())
+		} else {
+			reach += p.size()
+		}
+	}
+	return Blend(append([]Span{Normalized(s)}, parameters...)...).reaching(reach)
+}
+
 // As returns what becomes of s in the given type, by rounding, truncation or overflow.
 func (s Span) As(typ tensor.Type) Span {
 	switch typ {
@@ -132,7 +188,7 @@ func (s Span) As(typ tensor.Type) Span {
 		if !s.Finite() || s.magnitude() > math.MaxInt32 || s.wild && typ == tensor.Int32 {
 			return Input
 		}
-		s.lo, s.hi = math.Trunc(s.lo), math.Trunc(s.hi)
+		s.lo, s.hi, s.reach = math.Trunc(s.lo), math.Trunc(s.hi), 0
 		return s
 	case tensor.Int8, tensor.Uint8, tensor.Int16, tensor.Uint16, tensor.Uint32, tensor.Uint64:
 		if s.odd || s.lo < 0 || s.hi > math.MaxInt8 {
@@ -144,11 +200,14 @@ func (s Span) As(typ tensor.Type) Span {
 }
 
 func (s Span) rounded(round func(float64) float64) Span {
+	lo, hi := s.level()
+	switch {
+	case s.odd, s.lo == s.hi:
+	case math.IsInf(round(lo), 0) || math.IsInf(round(hi), 0):
+		return sunkIf(s.finiteOrSunk())
+	}
 	if s.bounded() && !s.odd {
 		return Between(round(s.lo), round(s.hi))
-	}
-	if math.IsInf(round(s.magnitude()), 0) {
-		return Anything
 	}
 	s.lo, s.hi = round(s.lo), round(s.hi)
 	return s
@@ -169,6 +228,28 @@ func (s Span) level() (lo, hi float64) {
 func (s Span) magnitude() float64 {
 	lo, hi := s.level()
 	return max(-lo, hi)
+}
+
+// spread returns a certain bound on how far a value of s lies from its level, which may be infinite.
+func (s Span) spread() float64 {
+	switch {
+	case s.odd || !s.bounded() && s.reach == 0:
+		return inf
+	case s.bounded():
+		return 0
+	}
+	return s.reach
+}
+
+// size returns a certain bound on the size of a value of s, which may be infinite.
+func (s Span) size() float64 { return s.magnitude() + s.spread() }
+
+// reaching records a certain bound on the size of s without its shift, if that is finite.
+func (s Span) reaching(reach float64) Span {
+	if !s.odd && reach < overflowing {
+		s.reach = reach
+	}
+	return s
 }
 
 // shifted records a known part of s. Bounds say more than that, and than wildness.

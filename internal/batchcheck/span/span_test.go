@@ -175,7 +175,7 @@ func TestAs(t *testing.T) {
 		{Exactly(1e-12), tensor.Float16, Exactly(0)},
 		{Exactly(-1e9), tensor.Float16, Exactly(-inf)},
 		{Between(0, 1e9), tensor.Float16, Anything},
-		{Add(Ordinary, Exactly(-1e9)), tensor.Float16, Anything},
+		{Add(Ordinary, Exactly(-1e9)), tensor.Float16, anything(sunk)},
 		{Between(-1.5, 2.5), tensor.Int64, Between(-1, 2)},
 		{Exactly(-1), tensor.Uint8, Input},
 		{Between(2, 3), tensor.Bool, Exactly(1)},
