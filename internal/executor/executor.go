@@ -102,7 +102,8 @@ func (e *Executor) solve(batch []*sched.Request) {
 		for _, r := range live {
 			r.SkipRelay()
 		}
-		first, second := live[:len(live)/2], live[len(live)/2:]
+		at := e.divide(live, err)
+		first, second := live[:at], live[at:]
 		e.letGo(second)
 		e.solve(first)
 		hold(second)
@@ -191,6 +192,9 @@ func (e *Executor) attempt(batch []*sched.Request) error {
 		return e.runDirect(batch)
 	}
 	size := e.measure(batch)
+	if size.padded && e.keptLength(batch) > 0 {
+		return errKeepsLength
+	}
 	if err := e.stage(batch, size); err != nil {
 		return err
 	}

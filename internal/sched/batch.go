@@ -16,13 +16,14 @@ type drop struct {
 
 // full reports whether waiting could not add to g's next batch.
 func (s *Seat) full(g *group) bool {
-	return g.rows >= s.limits.Rows || s.alone(g.head) || g.head.Length > 0 && g.positions+g.head.Length > s.limits.Positions
+	return g.rows >= s.limits.Rows || s.alone(g.head) || s.exceedsPositions(g)
 }
 
 // load is a batch in the making.
 type load struct {
 	maxRows      int
 	rows, length int
+	padded       bool // its requests differ in length
 	freed        charge
 	now          time.Time // zero until it is needed
 }
@@ -53,7 +54,7 @@ func (s *Seat) takeFrom(g *group, l *load) {
 	q := s.queue
 	for r := g.head; r != nil; r = g.head {
 		length := max(l.length, r.Length)
-		if l.rows > 0 && (!s.fits(l, r.Rows, length) || !s.joins(r)) {
+		if l.rows > 0 && (!s.fits(l, r.Rows, length) && !s.fitsUnpadded(l, r) || !s.joins(r)) {
 			break
 		}
 		backlog := g.whole && g.rows > 1 || !g.whole && g.rows > l.maxRows-l.rows
@@ -67,6 +68,7 @@ func (s *Seat) takeFrom(g *group, l *load) {
 			continue // Its caller is finishing it.
 		}
 		if s.admit(r, backlog, &l.now) {
+			l.padded = l.padded || l.rows > 0 && r.Length != l.length
 			l.rows, l.length = l.rows+r.Rows, length
 		}
 	}

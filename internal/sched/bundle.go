@@ -59,6 +59,7 @@ func (m *Mould) newBundle(capacity int) *Bundle {
 		b.roster = &roster{inputs: make([]*byte, m.capacity*len(m.inputs))}
 	}
 	r := &b.request
+	r.Length = m.length
 	r.Ctx, r.Owner, r.Priority, r.key, r.part, r.bundle = context.Background(), b, Normal, m.key, true, b
 	return b
 }

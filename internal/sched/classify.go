@@ -1,8 +1,8 @@
 package sched
 
 import (
-	"bytes"
 	"encoding/binary"
+	"math/bits"
 
 	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/internal/layout"
@@ -29,7 +29,7 @@ func (r *Request) Classify(l *layout.Layout) {
 		return
 	}
 	if r.Length > 0 {
-		if l.Padded && r.Length >= l.MinPadLength && r.masksAllowPadding(l) {
+		if r.Length >= l.MinPadLength {
 			r.bucket = 1 + (r.Length-1)/bucketWidth(l)
 			r.key = appendBucket(r.key, r.bucket)
 		} else {
@@ -45,7 +45,11 @@ func (r *Request) measure(l *layout.Layout) bool {
 			return false
 		}
 	}
-	rows, length := -1, -1
+	rows, length := -1, 0
+	if l.Padded {
+		length = r.commonLength(l)
+		r.key = append(r.key, byte(min(length, 1)))
+	}
 	for i := range r.Inputs {
 		input, axes := &r.Inputs[i], l.Inputs[i]
 		if input.Type() == tensor.Undefined {
@@ -60,9 +64,7 @@ func (r *Request) measure(l *layout.Layout) bool {
 			switch {
 			case axis == axes.Batch:
 				agrees, rows = rows < 0 || rows == dim, dim
-			case axes.Pads(axis):
-				agrees, length = dim > 0 && (length < 0 || length == dim), dim
-			default:
+			case length == 0 || !axes.Pads(axis):
 				r.key = binary.AppendUvarint(r.key, uint64(dim))
 			}
 			if !agrees {
@@ -76,8 +78,24 @@ func (r *Request) measure(l *layout.Layout) bool {
 			r.key = appendValue(r.key, *input)
 		}
 	}
-	r.Rows, r.Length = rows, max(length, 0)
+	r.Rows, r.Length = rows, length
 	return rows >= 0
+}
+
+// commonLength returns the size of r's padded axes. If they differ it returns 0, and r is
+// grouped as on a model that is not padded.
+func (r *Request) commonLength(l *layout.Layout) int {
+	length := -1
+	for i, axes := range l.Inputs {
+		for pad := axes.Pad; pad != 0; pad &= pad - 1 {
+			dim := r.Inputs[i].Dim(bits.TrailingZeros64(pad))
+			if length >= 0 && dim != length {
+				return 0
+			}
+			length = dim
+		}
+	}
+	return max(length, 0)
 }
 
 func appendValue(key []byte, t tensor.Tensor) []byte {
@@ -85,50 +103,6 @@ func appendValue(key []byte, t tensor.Tensor) []byte {
 		key = append(binary.AppendUvarint(key, uint64(len(text))), text...)
 	}
 	return append(key, t.Bytes()...)
-}
-
-func (r *Request) masksAllowPadding(l *layout.Layout) bool {
-	for _, i := range l.Masks {
-		if !isMask(r.Inputs[i], l.Inputs[i].Batch) {
-			return false
-		}
-	}
-	return true
-}
-
-// ones holds the bytes of 1 in each type that a mask can have.
-var ones = map[tensor.Type][]byte{
-	tensor.Bool: {1}, tensor.Uint8: {1}, tensor.Int8: {1},
-	tensor.Int32:   tensor.New("", []int32{1}).Bytes(),
-	tensor.Int64:   tensor.New("", []int64{1}).Bytes(),
-	tensor.Float16: tensor.New("", []tensor.F16{tensor.NewF16(1)}).Bytes(),
-	tensor.Float32: tensor.New("", []float32{1}).Bytes(),
-	tensor.Float64: tensor.New("", []float64{1}).Bytes(),
-}
-
-// isMask reports whether t is rows of zeros and ones, with a one in each row.
-func isMask(t tensor.Tensor, batchAxis int) bool {
-	one, known := ones[t.Type()]
-	if !known || t.Len() == 0 || batchAxis != 0 && t.Dim(batchAxis) != 1 || t.Rank() != 2 {
-		return false
-	}
-	var zero [8]byte
-	data := t.Bytes()
-	for rowBytes := len(data) / t.Dim(batchAxis); len(data) > 0; data = data[rowBytes:] {
-		hasOne := false
-		for at := 0; at < rowBytes; at += len(one) {
-			element := data[at : at+len(one)]
-			if bytes.Equal(element, one) {
-				hasOne = true
-			} else if !bytes.Equal(element, zero[:len(one)]) {
-				return false
-			}
-		}
-		if !hasOne {
-			return false
-		}
-	}
-	return true
 }
 
 // Size returns the bytes that t's elements take in memory.

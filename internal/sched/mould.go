@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"bytes"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -29,6 +28,7 @@ type Mould struct {
 	sizes    []int       // of the inputs, in bytes
 	key      []byte
 	rows     int
+	length   int // a bundle is never padded
 	bytes    int
 	capacity int // members of a bundle
 	rosters  sync.Pool
@@ -48,7 +48,7 @@ func (q *Queue) newMould(r *Request) *Mould {
 			return nil
 		}
 	}
-	m := &Mould{queue: q, inputs: slices.Clone(r.Inputs), key: bytes.Clone(r.key), rows: r.Rows, bytes: r.Bytes, capacity: capacity}
+	m := &Mould{queue: q, inputs: slices.Clone(r.Inputs), key: r.unpaddedKey(), rows: r.Rows, length: r.Length, bytes: r.Bytes, capacity: capacity}
 	for i := range m.inputs {
 		m.sizes = append(m.sizes, SizeAt(&m.inputs[i]))
 		form.Detach(&m.inputs[i])

@@ -222,7 +222,7 @@ func (s *Seat) fillFromTray() bool {
 func (s *Seat) noteBatch(company int) {
 	q := s.queue
 	q.batches++
-	q.setBrisk((company >= trayCompany || s.lulled) && s.pace.run <= q.BriskRun && q.MaxDelay == 0 && !q.Layout.Padded && !q.room.closed())
+	q.setBrisk((company >= trayCompany || s.lulled) && s.pace.run <= q.BriskRun && q.MaxDelay == 0 && !q.Layout.ExpectsPadding() && !q.room.closed())
 	s.chooseMould()
 }
 

@@ -36,7 +36,7 @@ func (b *Bundle) unpack(state uint32) []piece {
 	for place := range pieces {
 		p := &pieces[place]
 		p.of, p.place, p.Owner, p.part = b, place, p, true
-		p.Priority, p.Rows, p.Bytes, p.key = Normal, m.rows, m.bytes, m.key
+		p.Priority, p.Rows, p.Length, p.Bytes, p.key = Normal, m.rows, m.length, m.bytes, m.key
 		if p.Ctx = context.Background(); place < len(b.roster.contexts) && b.roster.contexts[place] != nil {
 			p.Ctx = b.roster.contexts[place]
 		}
