@@ -21,7 +21,7 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 	var deviceFault error // The check takes any failed run for a bad guess.
 	verdict, err := batchcheck.Check(ctx, batchcheck.Question{
 		File: file.File(), Constant: file.Constant, Inputs: v.inputs.specs, Outputs: v.outputs.specs,
-		Mode: checkModes[cfg.Batching], BatchAxes: cfg.BatchAxes, PadAxis: cfg.PadAxis, Example: cfg.Example,
+		Mode: checkModes[cfg.Batching], BatchAxes: cfg.BatchAxes, PadAxis: cfg.PadAxis, NoPadding: cfg.NoPadding, Example: cfg.Example,
 	}, func(ctx context.Context, inputs tensor.List) (tensor.List, error) {
 		outputs, err := v.runOnce(ctx, v.placements[0], inputs)
 		if supervisor.IsDeviceFault(err) {
@@ -32,15 +32,13 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 	if err = cmp.Or(deviceFault, err); err != nil {
 		return err
 	}
-	v.layout, v.reason = verdict.Layout, verdict.Reason
+	v.layout, v.reason, v.notPadded = verdict.Layout, verdict.Reason, verdict.NotPadded
+	v.layout.Unasked = v.layout.Padded && cfg.PadAxis == "" && cfg.MaxTokens == 0
 	if v.layout.FixedRows > 0 {
 		v.inputs.freeAxes = v.layout.Inputs
 	}
 	if _, err := v.inputs.arrange(nil, cfg.Example); err != nil {
 		return fmt.Errorf("ModelConfig.Example: %w", err)
-	}
-	if v.reason != "" && cfg.Batching != BatchOff {
-		m.logger.Debug("batching is limited", "batched", v.layout.Batched, "reason", v.reason)
 	}
 	// A guess could send a model that the check has not understood into an endless loop.
 	sample := cfg.Example
@@ -52,6 +50,27 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 		return nil
 	}
 	return v.warmLanes(ctx, cfg, sample)
+}
+
+// reportBatching logs why a version that begins to serve shares fewer runs than its user
+// may expect. old is the version that it replaces, or nil.
+func (m *Model) reportBatching(v, old *version) {
+	was, is := &unbatched, &v.layout
+	if old != nil {
+		was = &old.layout
+	}
+	switch {
+	case m.config.Batching == BatchOff:
+	case was.Batched && !is.Batched:
+		m.logger.Warn("the reloaded model is no longer batched", "reason", v.reason)
+	case was.Padded && !is.Padded:
+		m.logger.Warn("the reloaded model is no longer padded", "reason", cmp.Or(v.notPadded, "no input has a named axis to pad"))
+	case v.reason == "" || old != nil && v.reason == old.reason:
+	case is.Batched:
+		m.logger.Warn("the model is not padded", "reason", v.reason)
+	default:
+		m.logger.Warn("the model runs unbatched", "reason", v.reason)
+	}
 }
 
 // warmLanes has each GPU's lanes run every size of batch, so that no request is the first.

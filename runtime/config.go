@@ -37,7 +37,8 @@ type Batching int
 const (
 	// BatchAuto batches a model only if a check at load shows that its rows are independent.
 	BatchAuto Batching = iota
-	// BatchOn is the user's word that rows are independent, and skips the check.
+	// BatchOn is the user's word that each row of every output comes from the same row of the
+	// inputs alone, and skips the check of that.
 	BatchOn
 	// BatchOff runs each request alone.
 	BatchOff
@@ -71,13 +72,18 @@ type ModelConfig struct {
 	// MaxDelay is how long a batch may wait for company. 0 never waits on a timer.
 	MaxDelay time.Duration
 	// BatchAxes gives the batch axis, by input or output name, where it is not 0.
-	// -1 marks a tensor that is shared by all rows of a run.
+	// -1 marks an input that all rows of a run share, or an output that does not depend on them.
 	BatchAxes map[string]int
-	// PadAxis names a dynamic axis along which trailing zeros are harmless, such as
-	// "sequence_length". Requests of similar length then share a run.
+	// PadAxis names the dynamic axis, such as "sequence_length", along which requests of similar
+	// length are filled up with zeros to share a run, if the check at load shows that to be harmless.
+	// "" means, under BatchAuto, the first named axis for which it does. Naming the axis is also
+	// your word that the model's attention scores stay far below 10000, the weakest mask in use.
 	PadAxis string
-	// MaxTokens bounds rows × length along PadAxis in a run that requests share. 0 means
-	// 512 on the CPU for a model with 64 MiB of weights or more, and more for a smaller one.
+	// NoPadding lets only requests of equal length share a run.
+	NoPadding bool
+	// MaxTokens bounds rows × length in a run that requests to a padded model share. 0 means 512 on
+	// the CPU for a model with 64 MiB of weights or more, and more for a smaller one; without
+	// PadAxis that default spares runs of equal lengths.
 	MaxTokens int
 	// Example is a valid request, for the batching check and the warm-up, where one cannot be guessed.
 	Example tensor.List

@@ -102,7 +102,7 @@ func (v *version) hasSmallResults() bool {
 		count, _ := tensor.Count(shape)
 		elements += count
 	}
-	return v.sampleShapes != nil && !v.layout.Padded && elements <= smallResult
+	return v.sampleShapes != nil && !v.layout.ExpectsPadding() && elements <= smallResult
 }
 
 type failing struct{ err error }

@@ -25,6 +25,7 @@ type version struct {
 	inputs, outputs ports
 	layout          layout.Layout
 	reason          string
+	notPadded       string
 	sampleShapes    [][]int // of the outputs for some request, if one was run
 	metadata        Metadata
 	weightBytes     int64
@@ -81,6 +82,7 @@ func (m *Model) loadVersion(ctx context.Context, source session.Source, old *ver
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	m.reportBatching(v, old)
 	v.serve(m)
 	return v, nil
 }
@@ -132,8 +134,8 @@ func (v *version) maxRows(cfg *ModelConfig) int {
 
 // hasPlainRows reports whether a row is one block of fixed-width elements in every input and output.
 func (v *version) hasPlainRows() bool {
-	apart := func(axes layout.Axes) bool { return !axes.Contiguous() }
-	return v.layout.Batched && !v.layout.ReadsValues() && !slices.ContainsFunc(slices.Concat(v.layout.Inputs, v.layout.Outputs), apart) &&
+	apart := func(axes layout.Axes) bool { return axes.Batch != 0 }
+	return v.layout.Batched && !v.layout.ExpectsPadding() && !v.layout.ReadsValues() && !slices.ContainsFunc(slices.Concat(v.layout.Inputs, v.layout.Outputs), apart) &&
 		!slices.ContainsFunc(v.outputs.specs, func(s tensor.Spec) bool { return s.Optional || s.Type.Bits() < 8 })
 }
 

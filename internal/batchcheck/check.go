@@ -39,6 +39,7 @@ type Question struct {
 	Mode      Mode
 	BatchAxes map[string]int
 	PadAxis   string
+	NoPadding bool
 	Example   tensor.List
 }
 
@@ -52,6 +53,8 @@ type Verdict struct {
 	layout.Layout
 	// Reason says why the model is not batched, or not padded although PadAxis is set.
 	Reason string
+	// NotPadded says why a batched model is not padded, if that was tried.
+	NotPadded string
 	// Sample is a small request for warm-up, or nil. Unless it was run it may be a
 	// wrong guess, so its failure says nothing about the model.
 	Sample tensor.List
@@ -95,23 +98,19 @@ func (q *Question) decide() (Verdict, error) {
 		return q.unbatched(err), nil
 	}
 
-	if q.Mode == On && q.PadAxis == "" {
-		return Verdict{Layout: plan}, nil
+	v := Verdict{Layout: plan}
+	if q.Mode == On && (q.PadAxis == "" || q.NoPadding) {
+		return v, nil
 	}
-	proved, err := q.prove(plan)
-	switch {
-	case err != nil && q.Mode == On:
-		return Verdict{Layout: plan, Reason: notPadded(err)}, nil
-	case err != nil:
-		return q.unbatched(err), nil
-	case q.PadAxis == "":
-		return Verdict{Layout: proved}, nil
+	switch proved, err := q.prove(plan); {
+	case err == nil:
+		v = q.pad(proved)
+	case q.Mode == On:
+		v.refusePadding(q, err)
+	default:
+		v = q.unbatched(err)
 	}
-	padded, err := q.provePadding(proved)
-	if err != nil {
-		return Verdict{Layout: proved, Reason: notPadded(err)}, nil
-	}
-	return Verdict{Layout: padded}, nil
+	return v, nil
 }
 
 // prove completes plan, which gives the inputs' axes, from the graph.
@@ -139,16 +138,8 @@ func (q *Question) checkNamedAxis(output tensor.Spec, proved layout.Axes) error 
 	return nil
 }
 
-func (q *Question) provePadding(plan layout.Layout) (layout.Layout, error) {
-	plan, err := q.withPadAxis(plan)
-	if err != nil {
-		return plan, err
-	}
-	return proof.ProvePadding(q.model(), plan)
-}
-
 func (q *Question) model() proof.Model {
-	return proof.Model{File: q.File, Constant: q.Constant, Inputs: q.Inputs, Outputs: q.Outputs}
+	return proof.Model{File: q.File, Constant: q.Constant, Inputs: q.Inputs, Outputs: q.Outputs, ModestScores: q.PadAxis != ""}
 }
 
 func (q *Question) unbatched(why error) Verdict {
@@ -156,8 +147,4 @@ func (q *Question) unbatched(why error) Verdict {
 		Layout: layout.Layout{Inputs: allShared(len(q.Inputs)), Outputs: allShared(len(q.Outputs))},
 		Reason: "not batched: " + why.Error(),
 	}
-}
-
-func notPadded(why error) string {
-	return "not padded, so only equal lengths share a run: " + why.Error()
 }

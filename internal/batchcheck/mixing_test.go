@@ -21,7 +21,7 @@ func (s *subject) onTrust(t *testing.T, sample tensor.List, length int) layout.L
 	t.Helper()
 	plan, err := s.inputLayout()
 	if err == nil && s.PadAxis != "" {
-		plan, err = s.withPadAxis(plan)
+		plan, err = s.withPadAxis(plan, s.PadAxis)
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -2,8 +2,8 @@ package batchcheck
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 
 	"github.com/ortlane/ortlane/internal/batchcheck/proof"
@@ -21,9 +21,6 @@ const (
 
 // probeRows is how many different rows are run alone and together.
 const probeRows = 2
-
-// errCannotProbe marks a run that failed alone, which says nothing about batching.
-var errCannotProbe = errors.New("the probe could not run")
 
 // probe tests a verdict on the real session, and returns it or a weaker one. It
 // guards against what the graph does not tell: kernels and optimisers with faults.
@@ -43,17 +40,17 @@ func (q *Question) probe(ctx context.Context, v Verdict, run Runner) Verdict {
 	switch {
 	case err == nil:
 		return v
-	case q.Mode == Auto && (!v.Padded || errors.Is(err, errCannotProbe)):
+	case !v.Padded:
 		return q.unbatched(err)
 	}
 	unpadded := *q
-	unpadded.PadAxis = ""
-	v, _ = unpadded.decide() // It did not fail with PadAxis.
+	unpadded.NoPadding = true
+	v, _ = unpadded.decide() // It did not fail with padding.
 	if v.Batched {
 		v = unpadded.probe(ctx, v, run)
 	}
 	if v.Batched {
-		v.Reason = notPadded(err)
+		v.refusePadding(q, err)
 	}
 	return v
 }
@@ -118,11 +115,12 @@ func (p prober) compare(ctx context.Context, requests []tensor.List) (tensor.Lis
 	return alone[0], nil
 }
 
+// cannotProbe is for a run that failed alone, which says nothing about batching.
 func (q *Question) cannotProbe(err error) error {
 	if len(q.Example) > 0 {
-		return fmt.Errorf("%w on rows made from Example; set Example to a request that is valid: %w", errCannotProbe, err)
+		return fmt.Errorf("the probe could not run on rows made from Example; set Example to a request that is valid: %w", err)
 	}
-	return fmt.Errorf("%w on guessed inputs; set Example to a valid request: %w", errCannotProbe, err)
+	return fmt.Errorf("the probe could not run on guessed inputs; set Example to a valid request: %w", err)
 }
 
 func (p prober) agree(together, alone tensor.Tensor, axes layout.Axes, row, length int) error {
@@ -198,6 +196,9 @@ func (p prober) length(request tensor.List) int {
 	if i < 0 {
 		return 0
 	}
-	spec := p.Inputs[i]
-	return request.Get(spec.Name).Dim(slices.Index(spec.Axes, p.PadAxis))
+	return paddedLength(request.Get(p.Inputs[i].Name), p.plan.Inputs[i])
+}
+
+func paddedLength(t tensor.Tensor, axes layout.Axes) int {
+	return t.Dim(bits.TrailingZeros64(axes.Pad))
 }

@@ -35,7 +35,7 @@ func (q *Question) requests(plan layout.Layout) ([]tensor.List, error) {
 			return nil, q.cannotProbe(err)
 		}
 		for k := range requests {
-			row, err := q.row(rows, spec, axes, k, plan.MinPadLength)
+			row, err := probeRow(rows, axes, k, plan.MinPadLength)
 			if err != nil {
 				return nil, q.cannotProbe(err)
 			}
@@ -66,14 +66,14 @@ func (q *Question) exampleOf(spec tensor.Spec) (tensor.Tensor, error) {
 	return tensor.Tensor{}, errNoExample
 }
 
-// row returns the probe's row k of an input, from a tensor that may have fewer.
-func (q *Question) row(rows tensor.Tensor, spec tensor.Spec, axes layout.Axes, k, minLength int) (tensor.Tensor, error) {
+// probeRow returns the probe's row k of an input, from a tensor that may have fewer.
+func probeRow(rows tensor.Tensor, axes layout.Axes, k, minLength int) (tensor.Tensor, error) {
 	if axes.Batch == layout.Shared {
 		return rows, nil
 	}
 	length := 0
 	if axes.Pad != 0 && k > 0 {
-		full := rows.Dim(slices.Index(spec.Axes, q.PadAxis))
+		full := paddedLength(rows, axes)
 		length = min(max(full/2, minLength), full)
 	}
 	available := max(rows.Dim(axes.Batch), 1)
@@ -96,7 +96,7 @@ func (q *Question) guessShape(spec tensor.Spec, axes layout.Axes, plan layout.La
 			shape[i] = probeRows
 		case n >= 0:
 		case axes.Pads(i):
-			shape[i] = q.exampleSize(q.PadAxis, max(guessedSize, plan.MinPadLength+1))
+			shape[i] = q.exampleSize(spec.Axes[i], max(guessedSize, plan.MinPadLength+1))
 		case len(shape) >= 4 && i >= 2:
 			shape[i] = guessedImageSize
 		case len(shape) == 4 && i == 1:

@@ -10,9 +10,6 @@ import (
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// maxPadRank is the number of axes that [layout.Axes.Pad] can describe.
-const maxPadRank = 64
-
 // validate reports settings that do not fit the model.
 func (q *Question) validate() error {
 	if q.Mode < Auto || q.Mode > Off {
@@ -34,6 +31,9 @@ func (q *Question) validate() error {
 	hasPadAxis := func(s tensor.Spec) bool { return slices.Contains(s.Axes, q.PadAxis) }
 	if q.PadAxis != "" && !slices.ContainsFunc(q.Inputs, hasPadAxis) {
 		return fmt.Errorf("PadAxis is %q, but no input has an axis of that name; the inputs are %v", q.PadAxis, q.Inputs)
+	}
+	if q.PadAxis != "" && q.NoPadding {
+		return errors.New("PadAxis and NoPadding are both set; remove one")
 	}
 	return nil
 }
@@ -101,32 +101,6 @@ func (q *Question) fixedRows() int {
 		}
 	}
 	return rows
-}
-
-// withPadAxis returns plan with the inputs' padded axes marked.
-func (q *Question) withPadAxis(plan layout.Layout) (layout.Layout, error) {
-	plan.Padded, plan.Inputs = true, slices.Clone(plan.Inputs)
-	padsAny := false
-	for i, spec := range q.Inputs {
-		for axis, name := range spec.Axes {
-			switch {
-			case name != q.PadAxis || spec.Optional:
-			case plan.Inputs[i].Batch == layout.Shared:
-				return plan, fmt.Errorf("input %v has PadAxis, but is shared by all rows of a run", spec)
-			case plan.Inputs[i].Batch == axis:
-				return plan, fmt.Errorf("PadAxis is the batch axis of input %v; name another axis", spec)
-			case axis >= maxPadRank:
-				return plan, fmt.Errorf("input %q has more than %d axes", spec.Name, maxPadRank)
-			default:
-				plan.Inputs[i].Pad |= 1 << axis
-				padsAny = true
-			}
-		}
-	}
-	if !padsAny {
-		return plan, errors.New("only optional inputs have PadAxis")
-	}
-	return plan, nil
 }
 
 func canHoldRows(spec tensor.Spec, axis, fixedRows int) bool {

@@ -222,9 +222,10 @@ func written(t testing.TB, text string) *subject {
 
 func (q *Question) settingsFromAxes() {
 	q.BatchAxes = map[string]int{}
+	q.NoPadding = true
 	for _, spec := range q.Inputs {
 		if slices.Contains(spec.Axes, "L") {
-			q.PadAxis = "L"
+			q.PadAxis, q.NoPadding = "L", false
 		}
 		if axis := slices.Index(spec.Axes, "B"); axis > 0 {
 			q.BatchAxes[spec.Name] = axis

@@ -1,0 +1,152 @@
+package runtime_test
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ortlane/ortlane/internal/orttest"
+	tm "github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+func attentionRequests(lengths ...int) (requests []tensor.List) {
+	for i, length := range lengths {
+		requests = append(requests, attentionRequest(uint64(i), 1, length, 1))
+	}
+	return requests
+}
+
+func TestPaddingNeedsNoSetting(t *testing.T) {
+	for name, c := range map[string]struct {
+		cfg  runtime.ModelConfig
+		runs int64
+	}{
+		"by default": {runtime.ModelConfig{}, 1},
+		"NoPadding":  {runtime.ModelConfig{NoPadding: true}, 3},
+		"BatchOn":    {runtime.ModelConfig{Batching: runtime.BatchOn}, 3},
+	} {
+		stats := serveTogether(t, attentionModel(), c.cfg, attentionRequests(5, 8, 6, 8)...)
+		if expectRuns(t, stats, c.runs); stats.Padded != (c.runs == 1) || stats.Padded != (stats.Padding > 0) || stats.Reason != "" {
+			t.Errorf("%s: got %+v", name, stats)
+		}
+	}
+	both := runtime.ModelConfig{PadAxis: "length", NoPadding: true}
+	refusedWith(t, errorOf(open(t).Load(t.Context(), attentionModel().Write(t), both)), nil, "PadAxis and NoPadding")
+}
+
+func TestAModelThatCannotBePaddedNeedsNoReason(t *testing.T) {
+	x := func(length int) tensor.List { return tensor.List{tm.Random(1, "x", 1, length)} }
+	stats := serveTogether(t, tm.Unary("Softmax", tensor.Float32, "batch", "length"), runtime.ModelConfig{}, x(5), x(6), x(5))
+	if expectRuns(t, stats, 2); stats.Padded || stats.Reason != "" {
+		t.Errorf("got %+v", stats)
+	}
+}
+
+// Padding would outweigh these, and leave no NaN to show for it.
+func TestExtremeValuesKeepTheirLength(t *testing.T) {
+	model := modelOf(specList{floatSpec("x", "batch", "length"), tm.Spec("mask", tensor.Bool, "batch", "length")}, specList{floatSpec("y", "batch", 1)},
+		tensor.List{tensor.New("low", []float32{-2e38}), int64Vector("axes", 1)},
+		tm.Op("Where", "mask x low", "kept"), tm.Op("ReduceMax", "kept axes", "y"))
+	request := func(length int, value float32) tensor.List {
+		return tensor.List{tensor.New("x", slices.Repeat([]float32{value}, length), 1, length), tensor.New("mask", slices.Repeat([]bool{true}, length), 1, length)}
+	}
+	for _, extreme := range []float32{-3e38, float32(math.Inf(-1))} {
+		stats := serveTogether(t, model, runtime.ModelConfig{}, request(6, 1), request(5, extreme), request(7, 2), request(8, extreme), request(5, extreme))
+		if expectRuns(t, stats, 2); stats.Padding != 3 {
+			t.Errorf("with %v: got %+v", extreme, stats)
+		}
+	}
+}
+
+// seeingModel is attentionModel whose queries see only the keys that lie from least to most positions ahead.
+func seeingModel(least, most int64) tm.Model {
+	model := attentionModel()
+	model.Initializers = append(model.Initializers, tensor.New("zero", []int64{0}), tensor.New("step", []int64{1}),
+		tensor.New("least", []int64{least}), tensor.New("most", []int64{most}))
+	model.Nodes = []tm.Node{
+		tm.Op("Shape", "mask", "shape"), tm.Op("Gather", "shape step", "length"), tm.Op("Range", "zero length step", "key"),
+		tm.Op("Unsqueeze", "key axes", "query"), tm.Op("Sub", "key query", "ahead"),
+		tm.Op("GreaterOrEqual", "ahead least", "after"), tm.Op("LessOrEqual", "ahead most", "before"), tm.Op("And", "after before", "near"),
+		tm.Op("Cast", "mask", "real", tm.Int("to", int(tensor.Bool))), tm.Op("Unsqueeze", "real axes", "reals"), tm.Op("And", "near reals", "seen"),
+		tm.Op("Transpose", "x", "keys", tm.Ints("perm", 0, 2, 1)), tm.Op("MatMul", "x keys", "scores"),
+		tm.Op("Where", "seen scores lowest", "masked"), tm.Op("Softmax", "masked", "weights"), tm.Op("MatMul", "weights x", "y"),
+	}
+	return model
+}
+
+// A query that sees no key spreads its weight over all positions, and so over any padding.
+func TestAMaskThatBlindsAQueryKeepsItsLength(t *testing.T) {
+	for name, c := range map[string]struct {
+		model tm.Model
+		mask  []int64
+		runs  int64
+	}{
+		"all ones, causal":          {seeingModel(math.MinInt32, 0), []int64{1, 1, 1, 1, 1}, 1},
+		"all ones, in a window":     {seeingModel(-1, 1), []int64{1, 1, 1, 1, 1}, 1},
+		"zeros first, causal":       {seeingModel(math.MinInt32, 0), []int64{0, 0, 1, 1, 1}, 2},
+		"zeros last, in a window":   {seeingModel(-1, 1), []int64{1, 1, 0, 0, 0}, 2},
+		"zeros first, in a window":  {seeingModel(-1, 1), []int64{0, 0, 0, 1, 1}, 2},
+		"zeros first, with no rule": {attentionModel(), []int64{0, 0, 1, 1, 1}, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			requests := attentionRequests(5, 7, 8)
+			copy(elementsOf[int64](t, requests[0][1]), c.mask)
+			expectRuns(t, serveTogether(t, c.model, runtime.ModelConfig{}, requests...), c.runs)
+		})
+	}
+}
+
+func TestAxesOfOneNameAndTwoSizesStillShareARun(t *testing.T) {
+	model := modelOf(specList{floatSpec("a", "batch", "n"), floatSpec("b", "batch", "n")}, specList{floatSpec("y", "batch", "n"), floatSpec("z", "batch", "n")}, nil,
+		tm.Op("Neg", "a", "y"), tm.Op("Abs", "b", "z"))
+	request := func(seed uint64, a, b int) tensor.List {
+		return tensor.List{tm.Random(seed, "a", 1, a), tm.Random(seed, "b", 1, b)}
+	}
+	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, request(1, 3, 5), request(2, 3, 3), request(3, 3, 5), request(4, 4, 4), request(5, 5, 3)), 3)
+}
+
+func TestUnaskedPaddingLeavesEqualLengthsTheirFullRuns(t *testing.T) {
+	const weights = 4 << 20 // so that a padded run has 2,048 positions at most
+	model := modelOf(specList{tm.Spec("ids", tensor.Int64, "batch", "length")}, specList{floatSpec("y", "batch", "length")},
+		tensor.List{tm.Random(1, "table", weights)}, tm.Op("Gather", "table ids", "y"))
+	requests := func(lengths ...int) (requests []tensor.List) {
+		for _, length := range lengths {
+			requests = append(requests, tensor.List{tensor.Zeros("ids", tensor.Int64, 1, length)})
+		}
+		return requests
+	}
+	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, requests(1000, 1000, 1000, 1000)...), 1)
+	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, requests(999, 1000, 1000, 1000)...), 2)
+	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{MaxTokens: 2048}, requests(1000, 1000, 1000, 1000)...), 2)
+}
+
+func TestUnaskedPaddingLeavesEqualLengthsTheirBundles(t *testing.T) {
+	path := attentionModel().Write(t)
+	m, plain := loadOn(t, open(t), path, runtime.AlwaysBrisk(runtime.ModelConfig{Lanes: 1})), orttest.Plain(t, path)
+	// crowd has a few callers of other lengths among those of the usual one.
+	crowd := func() (bundled bool) {
+		var callers errgroup.Group
+		saw := make([]bool, 100)
+		for n := range saw {
+			callers.Go(func() (err error) {
+				request := attentionRequest(uint64(n), 1, []int{5, 5, 5, 5, 5, 5, 5, 5, 6, 8}[n%10], 1)
+				for range 10 {
+					got, failure := m.Infer(t.Context(), request...)
+					err, saw[n] = errors.Join(err, failure, agreesWithPlain(plain, got, request...)), saw[n] || m.Bundling()
+				}
+				return err
+			})
+		}
+		succeeds(t, callers.Wait())
+		return slices.Contains(saw, true)
+	}
+	pollUntil(t, "the model takes bundles", crowd)
+	if stats := m.Stats(); !stats.Padded || stats.FailedRuns > 0 || stats.Positions-stats.Padding != stats.Rows/10*54 {
+		t.Errorf("got %+v", stats)
+	}
+}
