@@ -186,14 +186,14 @@ func batchingOf(stats runtime.Stats, config runtime.ModelConfig, schema format.S
 	case config.Batching == runtime.BatchOn:
 		b.Reason = "--batching on is your word that rows are independent"
 	default:
-		b.Reason = "the graph keeps rows apart, and a probe found the same answers alone and together"
+		b.Reason = "the graph keeps rows apart"
 	}
-	if !b.Batched || config.PadAxis != "" {
+	if !b.Batched || b.Padded || config.PadAxis != "" || config.NoPadding {
 		return b
 	}
 	for _, spec := range schema.Required() {
 		if axis := slices.Index(schema.RowShape(spec), -1); axis >= 0 && len(spec.Shape) <= 3 && axis < len(spec.Axes) && spec.Axes[axis] != "" {
-			b.Hint = fmt.Sprintf("only equal lengths share a run; if trailing zeros are harmless along the axis %q, name it in --pad-axis", spec.Axes[axis])
+			b.Hint = fmt.Sprintf("only equal lengths share a run; to pad the axis %q, or to learn why that cannot be, name it in --pad-axis", spec.Axes[axis])
 			break
 		}
 	}

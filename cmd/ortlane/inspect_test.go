@@ -27,7 +27,9 @@ func TestInspect(t *testing.T) {
 	mixing := tm.Unary("Softmax", tensor.Float32, "batch", 4)
 	mixing.Nodes[0].Attributes = []tm.Attribute{tm.Int("axis", 0)}
 	expect(t, exitOK, []string{"inspect", mixing.Write(t)}, "no, each request runs alone", "Softmax")
-	expect(t, exitOK, []string{"inspect", sumAndDifference().Write(t)}, `"length", name it in --pad-axis`)
+	expect(t, exitOK, []string{"inspect", tm.Unary("Softmax", tensor.Float32, "batch", "length").Write(t)}, `"length"`, "name it in --pad-axis")
+	expect(t, exitOK, []string{"inspect", sumAndDifference().Write(t)}, "of unequal lengths too")
+	expect(t, exitOK, []string{"inspect", sumAndDifference().Write(t), "--no-padding"}, "rows a run\n", "NoPadding: true")
 	expect(t, exitOK, []string{"inspect", sumAndDifference().Write(t), "--pad-axis", "length"}, "of unequal lengths too", `PadAxis: "length"`)
 	expect(t, exitOK, []string{"inspect", tm.Tiny().Write(t), "--no-spin"}, "NoSpin: true")
 

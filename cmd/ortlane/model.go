@@ -35,7 +35,8 @@ func (f *modelFlags) registerSignature(flags *pflag.FlagSet) {
 		"batching", "whether requests share runs; on is your word that rows are independent (default auto)")
 	flags.StringToIntVar(&f.config.BatchAxes, "batch-axis", nil, "batch axis of a tensor where it is not 0, as `name=axis`; -1 if all rows share it")
 	flags.Lookup("batch-axis").DefValue = ""
-	flags.StringVar(&f.config.PadAxis, "pad-axis", "", "`name` of a dynamic axis along which trailing zeros are harmless")
+	flags.StringVar(&f.config.PadAxis, "pad-axis", "", "`name` of the dynamic axis to pad (default: the first for which that is proven harmless)")
+	flags.BoolVar(&f.config.NoPadding, "no-padding", false, "let only requests of equal length share a run")
 	flags.Var(count(&f.config.MaxTokens, 1<<30), "max-tokens", "most rows × length of a padded run (default: by the model's size)")
 }
 

@@ -194,6 +194,7 @@ func (p *program) config(c runtime.ModelConfig) string {
 	add(c.Batching == runtime.BatchOff, "Batching: runtime.BatchOff")
 	add(len(c.BatchAxes) > 0, "BatchAxes: %#v", c.BatchAxes)
 	add(c.PadAxis != "", "PadAxis: %q", c.PadAxis)
+	add(c.NoPadding, "NoPadding: true")
 	add(c.MaxTokens > 0, "MaxTokens: %d", c.MaxTokens)
 	return "runtime.ModelConfig{" + strings.Join(fields, ", ") + "}"
 }
