@@ -1,8 +1,15 @@
 package batchcheck
 
 import (
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
 	"testing"
 
+	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/onnxfile"
+	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -17,6 +24,9 @@ func acceptsAll(t *testing.T, models map[string]string) {
 				t.Fatalf("batched is %v and padded is %v: %s", v.Batched, v.Padded, v.Reason)
 			}
 			requests := drawRequests(s.Inputs, draw{1, 3, 1}, draw{2, 2, 100}, draw{1, 6, 1}, draw{3, 2, 0.5})
+			for _, request := range requests {
+				fitMasks(v.Layout, request)
+			}
 			if err := s.disagreement(t, v.Layout, requests); err != nil {
 				t.Error(err)
 			}
@@ -34,6 +44,18 @@ func acceptsAll(t *testing.T, models map[string]string) {
 const (
 	squeezed = "n = Shape x start=2; c = Equal n [1]; z = If c then_branch=@a else_branch=@b; "
 	squeezes = "\n a: -> p | p = Squeeze x [2]\n b: -> q | q = Identity x"
+)
+
+const (
+	// f has the positions of all rows on one axis, and start is where each row's begin.
+	flat = "ids:i[B,N] -> y | h = Gather w[4,2] ids; f = Flatten h axis=2; s = Shape ids; b = Gather s 0; n = Gather s 1; r = Range 0 b 1; start = Mul r n; "
+	// m selects the rows that begin with a small number, and i has their indices.
+	some        = "x[B,4] -> y | first = Gather x 0 axis=1; m = Less first 0.4; found = !NonZero m; i = Transpose found; "
+	anySelected = "n = Size i; c = Greater n 0; "
+	quantised   = "z = Cast 100 to=2; q = QuantizeLinear x 0.1 z; "
+	// key and query are the positions on the two axes of an encoder's scores.
+	ordered  = embedded + scores + "n = Shape ids start=1; l = Squeeze n [0]; key = Range 0 l 1; query = Unsqueeze key [1]; real = Cast keys to=9; "
+	windowed = ordered + "d = Sub key query; far = Abs d; near = LessOrEqual far 1; seen = And near real; "
 )
 
 func TestIndependentRowsAreBatched(t *testing.T) {
@@ -69,13 +91,26 @@ func TestIndependentRowsAreBatched(t *testing.T) {
 		"two squeezes of one size": `x[B,3,N] -> y | ` + squeezed + `e = Equal n [1]; u = If e then_branch=@a else_branch=@b; y = Add z u` + squeezes,
 		"a squeeze that an LSTM needs": `x[B,3,1] v[B,3,N] -> y | n = Shape v start=2; c = Less n [9]; z = If c then_branch=@a else_branch=@b;
 			u = Unsqueeze z [0]; y = LSTM u w[1,8,3] w[1,8,2] hidden_size=2` + squeezes,
-		"a branch on having rows":     `x[B,3,1] -> y | ` + rows + `c = Greater n 0; y = If c then_branch=@a else_branch=@b` + squeezes,
-		"a table for each row":        "x[B,3,2] -> y | " + rows + "r = Concat s [1] axis=0; t = Tile w[3,2] r; f = Reshape x [-1,2]; a = Add f t; y = Reshape a [-1,6]",
-		"rows repeated":               "x[B,4] -> y | t = Tile x [3,1]; y = Reshape t [3,-1,4]",
-		"rows stacked":                "x[B,4] -> y | a = ReduceSum x [1]; b = ReduceMax x [1]; c = Concat a b axis=0; r = Reshape c [2,-1]; y = Transpose r",
-		"a length from another input": "x[B,N] m[B,N] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
-		"and under another name":      "x[B,N] m[B,M] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
-		"a length through a table":    "x[B,N] -> y | n = Shape x start=1; p = Slice w[16] [0] n; a = Add x p; s = Concat [-1] n axis=0; y = Reshape a s",
+		"a branch on having rows":      `x[B,3,1] -> y | ` + rows + `c = Greater n 0; y = If c then_branch=@a else_branch=@b` + squeezes,
+		"a table for each row":         "x[B,3,2] -> y | " + rows + "r = Concat s [1] axis=0; t = Tile w[3,2] r; f = Reshape x [-1,2]; a = Add f t; y = Reshape a [-1,6]",
+		"rows repeated":                "x[B,4] -> y | t = Tile x [3,1]; y = Reshape t [3,-1,4]",
+		"rows stacked":                 "x[B,4] -> y | a = ReduceSum x [1]; b = ReduceMax x [1]; c = Concat a b axis=0; r = Reshape c [2,-1]; y = Transpose r",
+		"a length from another input":  "x[B,N] m[B,N] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
+		"and under another name":       "x[B,N] m[B,M] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
+		"a length through a table":     "x[B,N] -> y | n = Shape x start=1; p = Slice w[16] [0] n; a = Add x p; s = Concat [-1] n axis=0; y = Reshape a s",
+		"a pick by a flat index":       flat + "j = ArgMax ids axis=1 keepdims=0; i = Add start j; y = Gather f i",
+		"the best two by a flat index": flat + "v j = TopK ids [2]; u = Unsqueeze start [1]; i = Add j u; y = Gather f i",
+		"a flat index by steps":        "x[B,3] -> y | n = Size x; start = Range 0 n 3; i = Add start 2; f = Reshape x [-1]; y = Gather f i",
+		"a quantised softmax":          "x[B,4] -> y:u | " + quantised + "y = ms:QLinearSoftmax q 0.1 z 0.004 z axis=-1 opset=13",
+		"other quantised operators": "x[B,4,4,4] -> y:u | " + quantised + "c = ms:QLinearConcat 0.1 z q 0.1 z q 0.2 z axis=1; g = Greater x 0.0; " +
+			"w = ms:QLinearWhere g q 0.1 z q 0.2 z 0.1 z; p = ms:QLinearAveragePool c 0.1 z 0.1 z kernel_shape=[2,1] strides=[2,1] channels_last=1; " +
+			"m = ms:NhwcMaxPool w kernel_shape=[1,1]; y = Concat p m axis=2",
+		"work on some rows": some + "r = GatherND x i; a = Softmax r; y = ScatterND x i a",
+		"a table of selected rows": some + "r = Compress x m axis=0; n = Shape r end=1; k = Squeeze n [0]; places = Range 0 k 1; " +
+			"s = Shape x end=1; e = Expand 0 s; table = ScatterND e i places; flat = Reshape i [-1]; at = Gather table flat; g = Gather r at; a = Neg g; y = ScatterND x i a",
+		"a shortcut that changes nothing": some + anySelected + `y = If c then_branch=@a else_branch=@b
+			a: -> p | column = Gather x 1 axis=1; r = GatherND column i; a = Neg r; s = ScatterND column i a; u = Unsqueeze s [1]; e = Shape u; j = Expand 1 e; p = ScatterElements x j u axis=1
+			b: -> q | q = Identity x`,
 		"a Loop": `x[B,4] -> y all | y all = Loop 3 true x body=@step
 			step: i:i[] go:b[] s -> on:b t each | on = Identity go; t = Tanh s; each = Neg s`,
 		"a Scan over columns": `x[B,4] -> y | z = ReduceSum x [1] keepdims=0; y = Scan z x num_scan_inputs=1 scan_input_axes=[1] body=@step
@@ -97,15 +132,56 @@ func TestHarmlessPaddingIsPadded(t *testing.T) {
 		"fused attention":            "ids:i[B,L] mask:j[B,L] -> y | h = Gather w[4,4] ids; y = ms:Attention h w[4,12] w[12] mask num_heads=2",
 		"the standard Attention": embedded + "c = Cast mask to=9; keys = Unsqueeze c [1,2]; queries = Unsqueeze c [1,3]; " +
 			"any = Or queries true; m = And keys any; y = Attention h h h m q_num_heads=2 kv_num_heads=2\n opset: 23",
-		"a masked mean":         embedded + "f = Cast mask to=1; m = Unsqueeze f [2]; z = Mul h m; t = ReduceSum z [1]; n = ReduceSum m [1]; y = Div t n",
-		"a sum of zeros":        "x[B,L] -> y | a = Relu x; y = ReduceSum a [1]",
-		"a maximum of squares":  "x[B,L] -> y | a = Pow x 2.0; y = ReduceMax a [1]",
-		"the first tokens":      "x[B,L,4] -> y z | y = Gather x 0 axis=1; z = Slice x [0] [2] [1]",
-		"a table of positions":  "x[B,L,4] -> y | n = Shape x start=1 end=2; p = Slice w[16,4] [0] n [0]; y = Add x p",
-		"a causal convolution":  "x[B,2,L] -> y | a = Add x 1.0; y = Conv a w[2,2,3] pads=[2,0]",
-		"a forward LSTM":        "x[L,B,4] -> y | y = LSTM x w[1,8,4] w[1,8,2] hidden_size=2",
-		"an output of L by L":   "x[B,L,4] -> y | y = Einsum x x equation=bid,bjd->bij",
-		"a sum from the start":  "x[B,L] -> y | a = Add x 1.0; y = CumSum a 1",
-		"rows merged with time": "x[B,L,4] -> y | s = Shape x; f = Reshape x [-1,4]; g = Gemm f w[4,4]; y = Reshape g s",
+		"a causal mask":                  ordered + "c = LessOrEqual key query; seen = And c real; t = Where seen s -3e38; p = Softmax t" + attended,
+		"a causal mask alone":            "x[B,L,4] -> y | h = Tanh x; s = Einsum h h equation=bid,bjd->bij; e = Shape s; o = Expand -inf e; b = Trilu o 1; t = Add s b; p = Softmax t" + attended,
+		"a causal table":                 ordered + "r = Slice lower [0] n [0]; c = Slice r [0] n [1]; u = Where c s -3.4028234e38; b = Mul off -3.4028234e38; t = Add u b; p = Softmax t" + attended,
+		"causal fused attention":         "ids:i[B,L] mask:j[B,L] -> y | h = Gather w[4,4] ids; y = ms:Attention h w[4,12] w[12] mask num_heads=2 unidirectional=1",
+		"a window":                       windowed + "t = Where seen s -3e38; p = Softmax t" + attended,
+		"a window whose NaN become 0":    windowed + "b = Where seen 0.0 -inf; t = Add s b; u = Softmax t; bad = IsNaN u; p = Where bad 0.0 u" + attended,
+		"quantised weights of attention": embedded + scores + "b = Mul off -1e4; t = Add s b; x = Softmax t; " + quantised + "p = DequantizeLinear q 0.1 z" + attended,
+		"the last token of the mask":     embedded + "n = ReduceSum mask [1]; last = Sub n 1; y = GatherND h last batch_dims=1",
+		"a masked mean":                  embedded + "f = Cast mask to=1; m = Unsqueeze f [2]; z = Mul h m; t = ReduceSum z [1]; n = ReduceSum m [1]; y = Div t n",
+		"a sum of zeros":                 "x[B,L] -> y | a = Relu x; y = ReduceSum a [1]",
+		"a maximum of squares":           "x[B,L] -> y | a = Pow x 2.0; y = ReduceMax a [1]",
+		"the first tokens":               "x[B,L,4] -> y z | y = Gather x 0 axis=1; z = Slice x [0] [2] [1]",
+		"a table of positions":           "x[B,L,4] -> y | n = Shape x start=1 end=2; p = Slice w[16,4] [0] n [0]; y = Add x p",
+		"a causal convolution":           "x[B,2,L] -> y | a = Add x 1.0; y = Conv a w[2,2,3] pads=[2,0]",
+		"a forward LSTM":                 "x[L,B,4] -> y | y = LSTM x w[1,8,4] w[1,8,2] hidden_size=2",
+		"an output of L by L":            "x[B,L,4] -> y | y = Einsum x x equation=bid,bjd->bij",
+		"a sum from the start":           "x[B,L] -> y | a = Add x 1.0; y = CumSum a 1",
+		"rows merged with time":          "x[B,L,4] -> y | s = Shape x; f = Reshape x [-1,4]; g = Gemm f w[4,4]; y = Reshape g s",
 	})
+}
+
+// ORT saves a network of convolutions in the operators that suit the processor: on x86-64, NCHWc.
+func TestOptimisedConvolutionsAreBatched(t *testing.T) {
+	original := parseModel("x[B,3,8,8] -> y z | a = Conv x w[16,3,3,3] pads=[1,1,1,1]; b = Conv a w[16,16,1,1]; c = Add a b; d = Relu c; " +
+		"e = MaxPool d kernel_shape=[2,2] strides=[2,2]; f = Resize e _ [1.0,1.0,2.0,2.0] mode=linear; g = AveragePool f kernel_shape=[2,2]; " +
+		"t = Transpose g perm=[0,2,3,1]; z = Reshape t [-1,784]; m = Mul t w[16]; u = Transpose m perm=[0,3,1,2]; v = Conv u w[16,16,1,1]; " +
+		"p = GlobalMaxPool v; y = Reshape p [-1,16]").Write(t)
+	saved := filepath.Join(t.TempDir(), "saved.onnx")
+	must(orttest.Env(t).NewSession(t.Context(), original, cgo.SessionOptions{OptimizedModelPath: saved})).Close()
+	s := open(t, saved)
+	blocked := slices.ContainsFunc(s.File.Graph.Nodes, func(n *onnxfile.Node) bool { return n.Domain == "com.microsoft.nchwc" })
+	if !blocked && runtime.GOARCH == "amd64" {
+		t.Error("the saved model has no NCHWc operator, so it tests nothing")
+	}
+	v := s.check(t)
+	if expect(t, v, true, false, ""); v.Batched {
+		if err := s.disagreement(t, v.Layout, drawRequests(s.Inputs, mixed...)); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+// skl2onnx's KNNImputer has such a branch, for a row that is all gaps.
+func TestABranchThatCanOnlyFailIsNoObstacle(t *testing.T) {
+	const model = some + anySelected + `y = If true then_branch=@outer else_branch=@b
+		outer: -> o | u = If c then_branch=@a else_branch=@b; o = USE
+		a: -> p | p = Unsqueeze x [1]
+		b: -> q | q = Identity x`
+	for use, reason := range map[string]string{"Transpose u perm=[0,1]": "", "Neg u": culprit} {
+		q := ask(t, parseModel(strings.Replace(model, "USE", use, 1)).Write(t))
+		expect(t, q.proved(t), reason == "", false, reason)
+	}
 }

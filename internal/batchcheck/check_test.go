@@ -204,3 +204,46 @@ func TestCancellationIsNoVerdict(t *testing.T) {
 		t.Errorf("got %v after %d runs", err, s.runs)
 	}
 }
+
+func TestOnlyPadAxisVouchesForAWeakMask(t *testing.T) {
+	const unread = "ids:i[B,L] mask:i[B,L] -> y | h = Gather w[4096,8] ids; " // The table is too large to be read.
+	const normalised = "ids:i[B,L] mask:i[B,L] -> y | e = Gather w[4096,8] ids; n = LayerNormalization e w[8] w[8]; h = MatMul n w[8,2]; "
+	for _, c := range []struct {
+		start, mask string
+		unasked     bool
+	}{{embedded, "-1e4", true}, {normalised, "-1e4", true}, {unread, "-1e4", false}, {unread, "-1e9", true}} {
+		s := written(t, c.start+scores+"b = Mul off "+c.mask+"; t = Add s b; p = !Softmax t"+attended)
+		expect(t, s.check(t), true, true, "")
+		s.PadAxis = ""
+		v := s.check(t)
+		if expect(t, v, true, c.unasked, ""); strings.Contains(v.NotPadded, culprit) == c.unasked {
+			t.Errorf("%s with %s is not padded since %q", c.start, c.mask, v.NotPadded)
+		}
+	}
+}
+
+func TestTheFirstAxisThatCanBePaddedIs(t *testing.T) {
+	q := ask(t, parseModel("x[B,N,L] -> y | y = Softmax x axis=1").Write(t))
+	if v := q.proved(t); !v.Padded || v.Inputs[0].Pad != 1<<2 || v.Reason != "" || v.NotPadded != "" {
+		t.Errorf("got %+v", v)
+	}
+}
+
+func TestAFailedProbeOfUnaskedPaddingCostsOnlyThePadding(t *testing.T) {
+	s := written(t, positions)
+	s.PadAxis, s.plain = "", written(t, "x[B,L] -> y | y = Add x w[4]").plain
+	expect(t, s.check(t), true, false, "")
+}
+
+// ORT fuses these three into a QLinearSoftmax, which gives 0 for the weight of a sole position.
+func TestASoftmaxTooShortForItsCodesKeepsItsLength(t *testing.T) {
+	s := written(t, "x[B,L] mask:i[B,L] -> y | c = Cast mask to=9; a = Tanh x; b = Where c a -120.0; z = Cast 127 to=2; q = QuantizeLinear b 1.0 z; "+
+		"d = DequantizeLinear q 1.0 z; p = Softmax d; zero = Cast 0 to=2; r = QuantizeLinear p 0.00390625 zero; y = DequantizeLinear r 0.00390625 zero")
+	v := s.check(t)
+	if expect(t, v, true, true, ""); v.MinPadLength != 2 {
+		t.Fatalf("requests are padded from the length %d", v.MinPadLength)
+	}
+	if err := s.disagreement(t, v.Layout, drawRequests(s.Inputs, draw{1, 2, 1}, draw{2, 7, 1})); err != nil {
+		t.Error(err)
+	}
+}

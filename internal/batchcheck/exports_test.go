@@ -4,6 +4,7 @@ package batchcheck_test
 
 import (
 	"cmp"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -41,7 +42,7 @@ func TestExports(t *testing.T) {
 			inputs := parsed.Graph.Inputs
 			var uses []use
 			if slices.Contains(inputs[0].Axes, padAxis) {
-				uses = []use{{requests: sentences(inputs, 7, 7, 7)}, {runtime.ModelConfig{PadAxis: padAxis}, sentences(inputs, 9, 12, 10, 11)}}
+				uses = textUses(name, inputs)
 			} else {
 				uses = []use{rowsOf(name, inputs)}
 			}
@@ -52,8 +53,8 @@ func TestExports(t *testing.T) {
 						t.Errorf("want a run for each request, and the node in the reason: %+v", stats)
 					}
 					t.Log(stats.Reason)
-				} else if stats.Runs == stats.Requests || stats.FailedRuns > 0 || stats.Reason != "" || u.cfg.PadAxis != "" && stats.Padding == 0 {
-					t.Errorf("want shared runs, padded if PadAxis is set: %+v", stats)
+				} else if stats.Runs == stats.Requests || stats.FailedRuns > 0 || stats.Reason != "" || u.padded && stats.Padding == 0 {
+					t.Errorf("want shared runs, with padding %v: %+v", u.padded, stats)
 				}
 			}
 		})
@@ -66,6 +67,22 @@ const padAxis = "sequence_length"
 type use struct {
 	cfg      runtime.ModelConfig
 	requests []tensor.List
+	padded   bool
+}
+
+// textUses are the uses of a model that takes tokens.
+func textUses(name string, inputs []tensor.Spec) []use {
+	holes := func(i int) bool { return i%5 == 4 }
+	uses := []use{{requests: sentences(inputs, holes, 7, 7, 7)}}
+	if strings.HasPrefix(name, "clip") || strings.Contains(name, "qoperator") {
+		return uses
+	}
+	// Only some models pad the masks with zeros, and all must be right for them.
+	ends := func(i int) bool { return i < 2 || i > 4 }
+	return append(uses,
+		use{requests: sentences(inputs, func(int) bool { return false }, 9, 12, 10, 11), padded: true},
+		use{requests: sentences(inputs, holes, 9, 12, 9, 11)},
+		use{requests: sentences(inputs, ends, 9, 12, 9, 11)})
 }
 
 func (u use) serve(t *testing.T, path string, plain *orttest.PlainSession) runtime.Stats {
@@ -112,7 +129,11 @@ func rowsOf(name string, inputs []tensor.Spec) (u use) {
 				request = append(request, tensor.New(spec.Name, words[k:k+1], slices.Repeat([]int{1}, len(shape))...))
 			default:
 				shape[0] = 1
-				request = append(request, testmodel.Random(random.Uint64(), spec.Name, shape...))
+				row := testmodel.Random(random.Uint64(), spec.Name, shape...)
+				if floats, _ := tensor.Data[float32](row); strings.Contains(name, "imputer") && k > 0 {
+					floats[k], floats[0] = float32(math.NaN()), float32(math.NaN())
+				}
+				request = append(request, row)
 			}
 		}
 		u.requests = append(u.requests, request)
@@ -124,7 +145,7 @@ func rowsOf(name string, inputs []tensor.Spec) (u use) {
 }
 
 // sentences returns requests of one row for a text encoder, one for each length.
-func sentences(specs []tensor.Spec, lengths ...int) []tensor.List {
+func sentences(specs []tensor.Spec, masked func(position int) bool, lengths ...int) []tensor.List {
 	var requests []tensor.List
 	for k, n := range lengths {
 		var request tensor.List
@@ -133,7 +154,8 @@ func sentences(specs []tensor.Spec, lengths ...int) []tensor.List {
 			for i := range data {
 				data[i] = int64(map[string]int{
 					"input_ids":      1000 + 977*k + 131*i,
-					"attention_mask": min((i+1)%5, 1), // with holes
+					"attention_mask": map[bool]int{false: 1}[masked(i)],
+					"position_ids":   i,
 					"token_type_ids": i / 3 % 2,
 				}[spec.Name])
 			}

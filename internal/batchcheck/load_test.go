@@ -70,13 +70,13 @@ func liveHeap() int64 {
 // BenchmarkLoad reports the time of Load and Close with the check, as a multiple of that without.
 func BenchmarkLoad(b *testing.B) {
 	export := func(name string) string { return filepath.Join(os.Getenv(modelsVariable), name+".onnx") }
-	for _, model := range []struct{ name, path, padAxis string }{
-		{"tiny", testmodel.Tiny().Write(b), ""},
-		{"ranker", testmodel.Ranker().Write(b), ""},
-		{"pipeline", export("sklearn-logistic"), ""},
-		{"trees", export("sklearn-boosted"), ""},
-		{"MiniLM", export("minilm-xenova"), "sequence_length"},
-		{"ResNet", export("resnet18-script"), ""},
+	for _, model := range []struct{ name, path string }{
+		{"tiny", testmodel.Tiny().Write(b)},
+		{"ranker", testmodel.Ranker().Write(b)},
+		{"pipeline", export("sklearn-logistic")},
+		{"trees", export("sklearn-boosted")},
+		{"MiniLM", export("minilm-xenova")},
+		{"ResNet", export("resnet18-script")},
 	} {
 		b.Run(model.name, func(b *testing.B) {
 			if _, err := os.Stat(model.path); err != nil {
@@ -96,7 +96,7 @@ func BenchmarkLoad(b *testing.B) {
 				})
 			}
 			rounds.Bench(b, loading("BatchOn", runtime.ModelConfig{Batching: runtime.BatchOn}),
-				loading("BatchAuto", runtime.ModelConfig{PadAxis: model.padAxis}))
+				loading("BatchAuto", runtime.ModelConfig{}))
 		})
 	}
 }

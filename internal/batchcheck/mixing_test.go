@@ -107,18 +107,19 @@ func TestWorkAcrossRowsIsNotBatched(t *testing.T) {
 		"a flattened transpose":         "x[B,4] -> y | a = Transpose x; f = Reshape a [-1]; s = Shape x; y = !Reshape f s",
 		"an old softmax, which flattens": `x[B,4] -> y | a = Unsqueeze x axes=[0]; b = !Softmax a axis=0; y = Squeeze b axes=[0]
 			opset: 11`,
-		"batch norm in training":   "x[B,4] -> y | y m v = !BatchNormalization x w[4] w[4] w[4] w[4] training_mode=1",
-		"instance norm over rows":  "x[B,4] -> y | a = Reshape x [1,1,-1]; b = !InstanceNormalization a w[1] w[1]; y = Reshape b [-1,4]",
-		"a Gram matrix":            "x[B,4] -> y | t = Transpose x; g = !MatMul t x; y = MatMul x g",
-		"Gemm with transA":         "x[B,4] -> y | g = !Gemm x x transA=1; y = MatMul x g",
-		"Einsum":                   "x[B,4] -> y | y = !Einsum x x equation=bi,ci->bi",
-		"attention between rows":   "x[B,4] -> y | t = Transpose x; s = !MatMul x t; p = Softmax s; y = MatMul p x",
-		"a window over rows":       "x[B,4] -> y | a = Unsqueeze x [0,1]; b = !Conv a w[1,1,3,1] pads=[2,0,0,0]; y = Squeeze b [0,1]",
-		"a shift by one row":       "x[B,4] -> y | y = !Pad x [1,0,-1,0]",
-		"a table of one axis":      "x[B] -> y | y = !ml:Normalizer x norm=L1",
-		"interpolation beside NaN": "x[B,4] -> y | y = !Resize x _ [1.0,2.0] mode=linear",
-		"three axes beside NaN":    "x[B,2,4] -> y | y = !Resize x _ [1.0,1.0,2.0] mode=linear",
-		"indices of a pool":        "x[B,1,4] -> y:i | p y = !MaxPool x kernel_shape=[2]",
+		"batch norm in training":              "x[B,4] -> y | y m v = !BatchNormalization x w[4] w[4] w[4] w[4] training_mode=1",
+		"instance norm over rows":             "x[B,4] -> y | a = Reshape x [1,1,-1]; b = !InstanceNormalization a w[1] w[1]; y = Reshape b [-1,4]",
+		"a Gram matrix":                       "x[B,4] -> y | t = Transpose x; g = !MatMul t x; y = MatMul x g",
+		"Gemm with transA":                    "x[B,4] -> y | g = !Gemm x x transA=1; y = MatMul x g",
+		"Einsum":                              "x[B,4] -> y | y = !Einsum x x equation=bi,ci->bi",
+		"attention between rows":              "x[B,4] -> y | t = Transpose x; s = !MatMul x t; p = Softmax s; y = MatMul p x",
+		"a window over rows":                  "x[B,4] -> y | a = Unsqueeze x [0,1]; b = !Conv a w[1,1,3,1] pads=[2,0,0,0]; y = Squeeze b [0,1]",
+		"a shift by one row":                  "x[B,4] -> y | y = !Pad x [1,0,-1,0]",
+		"a table of one axis":                 "x[B] -> y | y = !ml:Normalizer x norm=L1",
+		"interpolation beside NaN":            "x[B,4] -> y | y = !Resize x _ [1.0,2.0] mode=linear",
+		"three axes beside NaN":               "x[B,2,4] -> y | y = !Resize x _ [1.0,1.0,2.0] mode=linear",
+		"a quantised softmax of an old opset": "x[B,4] -> y:u | " + quantised + "y = !ms:QLinearSoftmax q 0.1 z 0.004 z axis=0 opset=12",
+		"indices of a pool":                   "x[B,1,4] -> y:i | p y = !MaxPool x kernel_shape=[2]",
 	})
 }
 
@@ -163,6 +164,8 @@ func TestBatchSizeAndPositionAreNotBatched(t *testing.T) {
 		"a stride that misses the rows":  "x[B,4] -> y | s = Shape x end=1; n = Squeeze s [0]; r = Range 0 n 1; i = Mul r 2; f = Reshape x [-1]; y = !Gather f i",
 		"a table dealt out to the rows":  "x[B,2] -> y | s = Shape x end=1; t = Tile w[2] s; u = Transpose x; f = Reshape u [-1]; a = !Add f t; b = Reshape a [2,-1]; y = Transpose b",
 		"stacked rows taken for columns": "x[B,1] -> y | n = Neg x; c = Concat x n axis=0; y = !Reshape c [-1,2]",
+		"a flat index before the row":    flat + "j = ArgMax ids axis=1 keepdims=0; k = Mul j 0; l = Sub k 1; i = Add start l; y = !Gather f i",
+		"a flat index from the end":      flat + "i = Add start -1; y = !Gather f i",
 		"a triangle":                     "x[B,4] -> y | y = !Trilu x",
 		"an identity matrix":             "x[B,4] -> y | y = !EyeLike x",
 		"a squeeze of the only row":      "x[B,4] -> y | y = !Squeeze x",
@@ -210,6 +213,8 @@ func TestUnknownOperatorsAreNotBatched(t *testing.T) {
 
 // The probe's two small rows pass all of these.
 func TestRareMixingIsNotBatched(t *testing.T) {
+	innocent := strings.ReplaceAll(some, "!", "")
+	rarely := strings.NewReplacer("m = Less first 0.4", "size = Abs first; m = Greater size 2.0").Replace
 	refusesAll(t, map[string]string{
 		"by large values": "x[B,4] -> y | m = !ReduceMax x; d = Max m 1000.0; y = Div x d",
 		"by a NaN":        "x[B,4] -> y | m = !ReduceSum x [0]; z = Mul m 0.0; y = Add x z",
@@ -219,9 +224,14 @@ func TestRareMixingIsNotBatched(t *testing.T) {
 		"by a branch on the size": `x[B,4] -> y | s = !Shape x end=1; c = Greater s [5]; y = If c then_branch=@a else_branch=@b
 			a: -> p | p = Neg x
 			b: -> q | q = Identity x`,
-		"by a size of seven":   "x[B,4] -> y | s = !Shape x end=1; c = Equal s [7]; n = Neg x; y = Where c n x",
-		"by more than 5 rows":  "x[B,4] -> y | y = !Slice x [0] [5] [0]",
-		"by a filter":          "x[B] -> y | c = Less x 1000.0; a = Greater x -1000.0; k = And c a; y = !Compress x k",
+		"by a size of seven":          "x[B,4] -> y | s = !Shape x end=1; c = Equal s [7]; n = Neg x; y = Where c n x",
+		"by more than 5 rows":         "x[B,4] -> y | y = !Slice x [0] [5] [0]",
+		"by a filter":                 "x[B] -> y | c = Less x 1000.0; a = Greater x -1000.0; k = And c a; y = !Compress x k",
+		"by the other selected rows":  innocent + "r = GatherND x i; a = !Softmax r axis=0; y = ScatterND x i a",
+		"by the place in a selection": rarely(innocent) + "n = Shape i end=1; k = Squeeze n [0]; places = Range 0 k 1; b = !Gather x places; y = ScatterND x i b",
+		"by a shortcut that differs": rarely(some) + anySelected + `y = If c then_branch=@a else_branch=@b
+			a: -> p | r = GatherND x i; a = Neg r; p = ScatterND x i a
+			b: -> q | q = Abs x`,
 		"by a stop word":       "x:s[B] -> y:s | y = !StringNormalizer x stopwords=[a,c] locale=C is_case_sensitive=1",
 		"by the longest texts": "x:s[B] -> y:s | y n = !StringSplit x",
 	})
@@ -277,8 +287,15 @@ func TestHarmfulPaddingIsNotPadded(t *testing.T) {
 		"a mask that is capped":       embedded + scores + "b = Mul off -1e9; t = Add s b; u = Tanh t; p = !Softmax u" + attended,
 		"a mask that an input outweighs": "x[B,L] mask:i[B,L] -> y | f = Cast mask to=1; off = Sub 1.0 f; b = Mul off -1e4; " +
 			"a = Abs x; t = Sub b a; y = !Softmax t",
-		"a mask that the weights outweigh": embedded + scores + "g = Mul s -900.0; e = Mul g [900.0]; b = Mul off -1e4; t = Add e b; p = !Softmax t" + attended,
-		"fused attention with no mask":     "x[B,L,4] -> y | y = !ms:Attention x w[4,12] w[12] num_heads=2",
+		"a mask that the weights outweigh":        embedded + scores + "g = Mul s -900.0; e = Mul g [900.0]; b = Mul off -1e4; t = Add e b; p = !Softmax t" + attended,
+		"a query that does not see itself":        ordered + "c = Less key query; seen = And c real; t = Where seen s -3e38; p = !Softmax t" + attended,
+		"a mask on the earlier keys":              ordered + "c = GreaterOrEqual key query; t = Where c s -3e38; p = !Softmax t" + attended,
+		"a look at the next key":                  ordered + "next = Add query 1; c = LessOrEqual key next; t = Where c s -3e38; p = !Softmax t" + attended,
+		"a table of later keys":                   ordered + "r = Slice upper [0] n [0]; c = Slice r [0] n [1]; t = Where c s -3e38; p = !Softmax t" + attended,
+		"a window that leaves the padding no key": ordered + "c = Equal key query; seen = And c real; t = Where seen s -inf; p = Softmax t; a = MatMul p h; y = !ReduceSum a [1]",
+		"another zero point":                      "x[B,L] -> y | " + quantised + "d = DequantizeLinear q 0.1; y = !ReduceSum d [1]",
+		"the token before the last of the mask":   embedded + "n = ReduceSum mask [1]; i = Sub n 2; y = !GatherND h i batch_dims=1",
+		"fused attention with no mask":            "x[B,L,4] -> y | y = !ms:Attention x w[4,12] w[12] num_heads=2",
 
 		"a mean":                      "x[B,L,4] -> y | y = !ReduceMean x [1]",
 		"a mean after the mask":       pooled + "y = !ReduceMean z [1]",

@@ -15,12 +15,19 @@ import (
 //	x[B,4] ids:i[B,L] -> y n:i | t = Relu x; y = !Softmax t axis=0; n = Shape ids
 //
 // A value is float32 unless a letter follows its name. An input of a node may be a constant:
-// 1, 1.0, [1,2], [1.0,2.0], true, or w[4,3] for random weights. "!" names the node "culprit".
+// 1, 1.0, [1,2], [1.0,2.0], true, w[4,3] for random weights, or a name in triangles. "!" names the node "culprit".
 // Later lines define subgraphs, as in "body: x -> y | …", for an attribute such as body=@body,
 // and functions, as in "local.F: x -> y | …". In those, axis=$a takes the caller's attribute a.
 
 var typeLetters = map[string]tensor.Type{
 	"": tensor.Float32, "i": tensor.Int64, "j": tensor.Int32, "b": tensor.Bool, "s": tensor.String, "u": tensor.Uint8,
+}
+
+// triangles are square tables of booleans, by their names.
+var triangles = map[string]func(row, column int) bool{
+	"lower": func(row, column int) bool { return column <= row },
+	"below": func(row, column int) bool { return column < row },
+	"upper": func(row, column int) bool { return column >= row },
 }
 
 var (
@@ -117,6 +124,9 @@ func (n *notation) constant(word string) (tensor.Tensor, bool) {
 	switch {
 	case word == "true" || word == "false":
 		return tensor.New("", []bool{word == "true"}), true
+	case triangles[word] != nil:
+		const side = 16
+		return filled("", []int{side, side}, side*side, func(i int) bool { return triangles[word](i/side, i%side) }), true
 	case strings.HasPrefix(word, "w["):
 		return testmodel.Random(uint64(n.constants), "", numbers[int](word[1:])...), true
 	case !strings.ContainsAny(word[:1], "[-0123456789"):

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/compare"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -29,7 +30,7 @@ var (
 // it mixes rows depends on the axes that it is given.
 //
 // $a and $b are earlier values, $k and $j axes of $a, $p a permutation of its axes, and
-// $t0 to $t9 temporaries. One of the choices in {a|b} is taken.
+// $t0, $t1 and so on temporaries. One of the choices in {a|b} is taken. Further lines define subgraphs.
 var steps = []string{
 	"$y = {Relu|Neg|Abs|Tanh|Sigmoid|Erf|Softplus|Elu|Gelu|LeakyRelu|HardSwish|Softsign|Exp|Sqrt|Log|Reciprocal} $a",
 	"$y = {Add|Sub|Mul|Div|Max|Min|Mean|PRelu} $a $b",
@@ -78,7 +79,48 @@ var steps = []string{
 	"$t0 = Unsqueeze m {[1]|[2]|[1,2]|[2,3]}; $y = Mul $a {m|$t0|$t0}",
 	"$t0 = Sub 1.0 m; $t1 = Unsqueeze $t0 {[1]|[2]}; $t2 = Mul {$t0|$t1|$t1} {-1e4|-3e38|-5.0}; $t3 = Add $a $t2; $y = Softmax $t3 axis=$k",
 	"$t0 = Cast m to=9; $t1 = Unsqueeze $t0 {[1]|[2]}; $t2 = Where {$t0|$t1|$t1} $a {-inf|-3e38|0.0}; $y = {Softmax $t2 axis=$k|ReduceMax $t2 [$k]}",
+	// Branches on a shape. They take the value from a Neg: ORT's optimiser aborts on a subgraph that takes a transposed DequantizeLinear.
+	"$tN = Neg $a; $t0 = Shape $a; $t1 = Gather $t0 [$k]; $t2 = {Equal|Equal|Greater|Less} $t1 {[1]|[1]|[0]|[3]}; $y = If $t2 then_branch=@$tA else_branch=@$tB" +
+		"\n$tA: -> $t3 | $t3 = {Squeeze $tN [$k]|Squeeze $tN [$k]|Unsqueeze $tN [$j]|Transpose $tN perm=$p|Softmax $tN axis=$j}\n$tB: -> $t4 | $t4 = Identity $tN",
+	// Copies along an axis, and shapes that take them apart.
+	"$t0 = Shape $a end=1; $t1 = Concat $t0 [1] axis=0; $t2 = Tile {w[2,2]|w[4,1]|w[1,4]} $t1; $t3 = Shape $t2; " +
+		"$t4 = {Identity $a|Identity $a|Transpose $a perm=$p}; $t5 = Reshape $t4 $t3; $y = Add $t5 $t2",
+	"$t0 = Flatten $a axis=$k; $t1 = Tile $t0 {[2,1]|[1,2]}; $y = Reshape $t1 {[2,-1]|[-1,2]|[2,-1,4]|[0,2,-1]}",
+	"$t0 = Neg {$a|$b}; $t1 = Concat $a $t0 axis=$k; $t2 = Shape $a; $t3 = Concat {[2] $t2|$t2 [2]} axis=0; $y = Reshape $t1 $t3",
+	"$t0 = Shape $b start=-1; $t1 = Concat [-1] $t0 axis=0; $y = Reshape $a $t1",
+	// Picks from the row's own stretch of a flat axis, or from beside it.
+	"$t0 = Reshape $a [0,0,-1]; $t1 = Shape $a; $t2 = Gather $t1 0; $t3 = Gather $t1 1; $t4 = Range 0 $t2 1; $t5 = Mul $t4 {$t3|$t3|$t3|2}; " +
+		"$t6 = {ReduceSum $t0 [2] keepdims=0|ReduceSum $t0 [2] keepdims=0|Flatten $b}; $t7 = ArgMax $t6 axis=1 keepdims=0; " +
+		"$t8 = {Identity $t7|Identity $t7|Sub $t7 1|Add $t7 1|Mod $t7 2|Identity 1|Identity -1}; $t9 = Add $t5 $t8; $tA = Flatten $t0 axis=2; $y = Gather $tA $t9",
+	"$t1 = ReduceSum mask [1]; $t2 = Sub $t1 {1|1|1|0|2}; $y = GatherND $a $t2 batch_dims=1",
+	"$t1 = ReduceSum mask [1]; $t2 = Sub $t1 {1|1|2}; $t3 = Unsqueeze $t2 [2]; $y = GatherElements $a {$t2|$t3} axis=1",
+	// Work on some of the rows, also behind a shortcut.
+	selectSome + "$t4 = {GatherND $a $t3|Compress $a $t1 axis=0|Compress $a $tN axis=0}; " +
+		"$t5 = {Neg $t4|Neg $t4|Add $t4 $b|CumSum $t4 0|Slice $t4 [-1] [-99] [0] [-1]}; $y = ScatterND {$a|$a|$b} $t3 $t5",
+	selectSome + "$t4 = Cast {$t1|$t1|$t1|$tN} to=6; $t5 = {ReduceMax $t4|ReduceSum $t4|Size $t3}; $t6 = {Greater $t5 0|Greater $t5 0|Greater $t5 1|Equal $t5 0}; " +
+		"$tG = Neg $a; $y = If $t6 then_branch=@$tA else_branch=@$tB\n$tA: -> $t9 | $t7 = GatherND $tG $t3; $t8 = Neg $t7; $t9 = ScatterND $tG $t3 $t8" +
+		"\n$tB: -> $tC | $tC = {Identity|Identity|Abs} $tG",
+	// Attention that sees only some keys.
+	queriesAndKeys + "$t4 = Add $t3 {0|0|1|-1}; $t5 = {Less|LessOrEqual|LessOrEqual|Greater|GreaterOrEqual} $t2 $t4; " + seeSome,
+	queriesAndKeys + "$t4 = Sub $t2 $t3; $tF = {Abs|Abs|Neg} $t4; $t5 = {LessOrEqual|Less|Greater|Equal} $tF {0|1|2}; " + seeSome,
+	queriesAndKeys + "$t4 = Concat $t0 $t0 axis=0; $tF = Expand true $t4; $t5 = Trilu $tF {0|0|1|-1} upper={0|1}; " + seeSome,
+	"$t0 = Shape m start=1; $t1 = Slice {lower|lower|upper|below} [0] $t0 [0]; $t5 = Slice $t1 [0] $t0 [1]; " + seeSome,
+	"$t0 = Shape m; $t1 = Gather $t0 0; $t2 = Gather $t0 1; $t3 = Range 0 $t1 1; $t4 = Range 0 $t2 1; $t5 = Unsqueeze $t3 [1,2]; $t6 = Unsqueeze $t4 [0,2]; " +
+		"$t7 = Add $t5 $t6; $t8 = Shape $t7; $t9 = Expand {$t5|$t5|0} $t8; $tA = Expand {$t6|$t6|0} $t8; $tB = Concat $t9 $tA axis=2; $y = ScatterND $a $tB {$b|v0}",
+	// Codes.
+	"$t0 = Cast {0|3} to=2; $t1 = Cast 3 to=2; $t2 = QuantizeLinear $a 0.3137 $t0; $t3 = DequantizeLinear $t2 0.3137 {$t0|$t1}; $y = {Identity $t3|ReduceSum $t3 [$k]}",
+	"$t0 = Cast 0 to=2; $t1 = QuantizeLinear $a 0.3137; $t2 = ms:QLinearSoftmax $t1 0.3137 $t0 0.004 $t0 axis=$k opset={12|13}; $y = Cast $t2 to=1",
 }
+
+const (
+	// selectSome gives a mask of the rows, $t1, its opposite, $tN, and their indices, $t3.
+	selectSome = "$tF = Flatten $a; $t0 = Gather $tF 0 axis=1; $t1 = Greater $t0 0.0137; $tN = Not $t1; $t2 = NonZero $t1; $t3 = Transpose $t2; "
+	// queriesAndKeys gives the mask's length, $t0, and its positions as a row, $t2, and as a column, $t3.
+	queriesAndKeys = "$t0 = Shape m start=1; $t1 = Squeeze $t0 [0]; $t2 = Range 0 $t1 1; $t3 = Unsqueeze $t2 [1]; "
+	// seeSome is a softmax over the keys that $t5 allows.
+	seeSome = "$t6 = Cast m to=9; $t7 = Unsqueeze $t6 {[1]|[1]|[1]|[2]}; $t8 = And $t5 {$t7|$t7|true}; $t9 = Where $t8 0.0 {-inf|-3e38}; $tA = Add {v2|v2|$a} $t9; " +
+		"$tB = Softmax $tA axis={-1|-1|-1|-2}; $tC = IsNaN $tB; $tD = {Identity $tB|Where $tC 0.0 $tB}; $y = {Identity $tD|MatMul $tD v1}"
+)
 
 // beginnings give the first values, v0 to v2, and the mask m.
 var beginnings = []string{
@@ -86,6 +128,7 @@ var beginnings = []string{
 	"x[B,4,N] z[4,B] ids:i[2] -> %s | v0 = Identity x; v1 = Identity z; m = Transpose z; v2 = Unsqueeze x [1]",
 	"x[B,L,4] ids:i[B,L] mask:i[B,L] -> %s | v0 = Identity x; v1 = Gather w[4,4] ids; m = Cast mask to=1; v2 = Einsum v1 v1 equation=bli,bmi->blm",
 	"x[B,4,L] ids:i[B,L] mask:i[B,L] -> %s | v0 = Identity x; v1 = Gather w[4,4] ids; m = Cast mask to=1; v2 = Identity m",
+	"x[B,N] z[B,M] ids:i[B] -> %s | v0 = Identity x; v1 = Identity z; m = Gather w[4,4] ids; v2 = Unsqueeze x [1]",
 }
 
 const (
@@ -113,6 +156,7 @@ type grower struct {
 	path   string
 	random *rand.Rand
 	ranks  []int // of v0, v1, …
+	width  int   // of the axes named N
 
 	used                                          map[int]bool
 	batched, padded, refused, compared, sensitive int
@@ -121,19 +165,21 @@ type grower struct {
 func (g *grower) grow(t *testing.T, seed uint64) {
 	g.random = rand.New(rand.NewPCG(seed, 7))
 	beginning := int(seed) % len(beginnings)
-	text := beginnings[beginning]
-	g.ranks = [][]int{{2, 3, 2}, {3, 2, 4}, {3, 3, 3}, {3, 3, 2}}[beginning]
+	text, subgraphs := beginnings[beginning], spreadFunction
+	g.width = []int{3, 1, 2}[g.random.IntN(3)]
+	g.ranks = [][]int{{2, 3, 2}, {3, 2, 4}, {3, 3, 3}, {3, 3, 2}, {2, 2, 3}}[beginning]
 	for range stepsPerGraph {
 		kind := g.random.IntN(len(steps))
-		longer := text + "; " + g.fill(steps[kind])
-		model := fmt.Sprintf(longer, fmt.Sprint("v", len(g.ranks))) + spreadFunction
+		step, lines, _ := strings.Cut(g.fill(steps[kind]), "\n")
+		longer, more := text+"; "+step, strings.TrimSuffix(subgraphs+"\n"+lines, "\n")
+		model := fmt.Sprintf(longer, fmt.Sprint("v", len(g.ranks))) + more
 		rank, err := g.try(t, model)
 		if err != nil {
 			t.Errorf("seed %d: %v\n%s", seed, err, model)
 			return
 		}
 		if rank > 0 {
-			text, g.ranks, g.used[kind] = longer, append(g.ranks, rank), true
+			text, subgraphs, g.ranks, g.used[kind] = longer, more, append(g.ranks, rank), true
 		}
 	}
 }
@@ -157,7 +203,7 @@ func (g *grower) fill(step string) string {
 
 // try checks one model. It returns the rank of its output, or 0 if that is not to be built on.
 func (g *grower) try(t *testing.T, model string) (int, error) {
-	if err := os.WriteFile(g.path, pruned(parseModel(model)).Bytes(), 0o600); err != nil {
+	if err := os.WriteFile(g.path, pruned(model).Bytes(), 0o600); err != nil {
 		return 0, err
 	}
 	s := &subject{Question: ask(t, g.path)}
@@ -185,7 +231,10 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 		if d.length = max(d.length, v.MinPadLength); !v.Padded {
 			d.length = 3
 		}
-		request := d.request(g.random, s.Inputs)
+		request := d.request(g.random, g.sized(s.Inputs, v.Ties))
+		if len(requests) != 1 { // The longest is not padded, and may have any mask.
+			fitMasks(v.Layout, request)
+		}
 		answer, err := s.plain(request...)
 		if err != nil || answer[0].Len() > maxElements || answer[0].Len() == 0 {
 			return 0, nil // As above.
@@ -204,9 +253,29 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 	return 0, nil
 }
 
-// pruned returns m without the nodes that its output does not need, which ORT is slow to load.
-func pruned(m testmodel.Model) testmodel.Model {
-	needed, all := []string{m.Outputs[0].Name}, m.Nodes
+// sized gives the axes N and M their sizes, which differ unless they are tied.
+func (g *grower) sized(specs []tensor.Spec, ties []layout.Tie) []tensor.Spec {
+	specs = layout.CloneSpecs(specs)
+	for _, spec := range specs {
+		for axis, name := range spec.Axes {
+			if name == "N" || name == "M" {
+				spec.Shape[axis] = map[string]int{"N": g.width, "M": 2 * g.width}[name]
+			}
+		}
+	}
+	for _, tie := range ties {
+		specs[tie[1].Input].Shape[tie[1].Axis] = specs[tie[0].Input].Shape[tie[0].Axis]
+	}
+	return specs
+}
+
+var temporaryPattern = regexp.MustCompile(`\bv\d+\w*`)
+
+// pruned returns a model without the nodes that its output does not need, which ORT is slow to load.
+func pruned(text string) testmodel.Model {
+	m := parseModel(text)
+	_, subgraphs, _ := strings.Cut(text, "\n")
+	needed, all := append(temporaryPattern.FindAllString(subgraphs, -1), m.Outputs[0].Name), m.Nodes
 	m.Nodes = nil
 	for _, n := range slices.Backward(all) {
 		if slices.ContainsFunc(n.Outputs, func(name string) bool { return slices.Contains(needed, name) }) {

@@ -203,6 +203,31 @@ func (d draw) request(random *rand.Rand, specs []tensor.Spec) (request tensor.Li
 	return request
 }
 
+// fitMasks changes a request's masks as little as it takes for plan to pad it.
+func fitMasks(plan layout.Layout, request tensor.List) {
+	for _, i := range plan.Masks {
+		ints, _ := tensor.Data[int64](request[i])
+		shorts, _ := tensor.Data[int32](request[i])
+		floats, _ := tensor.Data[float32](request[i])
+		fitMask(ints, request[i].Dim(1), plan.Mask)
+		fitMask(shorts, request[i].Dim(1), plan.Mask)
+		fitMask(floats, request[i].Dim(1), plan.Mask)
+	}
+}
+
+func fitMask[T int64 | int32 | float32](mask []T, length int, rule layout.MaskRule) {
+	for row := range slices.Chunk(mask, length) {
+		for i, element := range row {
+			if element != 0 || rule == layout.AllOnes {
+				row[i] = 1
+			}
+		}
+		if rule == layout.FirstOne || !slices.Contains(row, 1) {
+			row[0] = 1
+		}
+	}
+}
+
 func drawRequests(specs []tensor.Spec, draws ...draw) (requests []tensor.List) {
 	random := rand.New(rand.NewPCG(3, 4))
 	for _, d := range draws {

@@ -57,8 +57,18 @@ func (p *prover) bounds(t *onnxfile.Tensor) span.Span {
 
 // triangles returns the cells of a constant whose last two axes are padded, the last in the given slot.
 func (p *prover) triangles(t *onnxfile.Tensor, lastSlot int) cells {
+	parts, seen := p.tables[t]
+	if !seen {
+		parts = p.readTriangles(t)
+		p.tables[t] = parts
+	}
+	return p.ordered(lastSlot, parts[0], parts[1], parts[2])
+}
+
+// readTriangles bounds the elements left of the diagonal, on it, and right of it.
+func (p *prover) readTriangles(t *onnxfile.Tensor) [3]span.Span {
 	height, width := t.Dims[len(t.Dims)-2], t.Dims[len(t.Dims)-1]
-	var lo, hi [3]float64 // left of the diagonal, on it, and right of it
+	var lo, hi [3]float64
 	for part := range lo {
 		lo[part], hi[part] = math.Inf(1), math.Inf(-1)
 	}
@@ -72,9 +82,9 @@ func (p *prover) triangles(t *onnxfile.Tensor, lastSlot int) cells {
 			row, column = (row+1)%height, 0
 		}
 	}) {
-		return uniform(span.Anything)
+		return [3]span.Span{span.Anything, span.Anything, span.Anything}
 	}
-	return p.ordered(lastSlot, span.Between(lo[0], hi[0]), span.Between(lo[1], hi[1]), span.Between(lo[2], hi[2]))
+	return [3]span.Span{span.Between(lo[0], hi[0]), span.Between(lo[1], hi[1]), span.Between(lo[2], hi[2])}
 }
 
 // termsOf returns the whole numbers of t, with unknown for the others.

@@ -49,7 +49,8 @@ type prover struct {
 	shapes     [][]int // if set, gives the sizes of the inputs' dynamic axes
 	symbols    symbolTable
 	path       path
-	selections []selection // by their symbols
+	tables     map[*onnxfile.Tensor][3]span.Span // the triangles that any walk has read
+	selections []selection                       // by their symbols
 
 	// blindQuery is set if attention was refused that may pass when more is asked of the mask.
 	blindQuery bool
@@ -75,9 +76,10 @@ func Prove(m Model, plan layout.Layout) (layout.Layout, error) {
 // axes. It adds the mask, what that must hold, and the least padded length.
 func ProvePadding(m Model, plan layout.Layout) (layout.Layout, error) {
 	var best attempts
+	tables := map[*onnxfile.Tensor][3]span.Span{}
 	for _, mask := range m.maskCandidates(plan) {
 		for _, plan.Mask = range []layout.MaskRule{layout.SomeOne, layout.FirstOne, layout.AllOnes} {
-			p := best.try(prover{Model: m, plan: plan, mask: mask})
+			p := best.try(prover{Model: m, plan: plan, mask: mask, tables: tables})
 			if best.err == nil {
 				return best.plan, nil
 			}

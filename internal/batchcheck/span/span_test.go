@@ -13,13 +13,16 @@ var nan = math.NaN()
 func (s Span) holds(v float64) bool {
 	switch {
 	case math.IsNaN(v):
-		return s.odd
+		return s.odd && s.form != sunk
+	case s.form == weight:
+		return 0 <= v && v <= 1
 	case math.IsInf(v, 0):
-		return s.odd || s.Is(v)
+		return s.odd && (s.form != sunk || v < 0) || s.Is(v)
 	}
 	// Div multiplies by a reciprocal, which may round the other way.
 	slack := 1e-12 * math.Abs(v)
-	return s.lo-slack <= v && v <= s.hi+slack
+	lo, hi := s.level()
+	return s.lo-slack <= v && v <= s.hi+slack && lo-s.spread()-1e-9 <= v+slack && v-slack <= hi+s.spread()+1e-9
 }
 
 // sample is a Span and one of its values.
@@ -74,6 +77,11 @@ func ofTruths(spans func(a, b Span) Span, truths func(a, b bool) bool) operation
 	}
 }
 
+func firstWeight(a, b float64) float64 {
+	top := max(a, b)
+	return math.Exp(a-top) / (math.Exp(a-top) + math.Exp(b-top))
+}
+
 var operations = []operation{
 	{Add, func(a, b float64) float64 { return a + b }},
 	{Sub, func(a, b float64) float64 { return a - b }},
@@ -96,6 +104,22 @@ var operations = []operation{
 		}
 		return b
 	}},
+	{func(a, b Span) Span { return SumOf(3, Union(a, b)) }, func(a, b float64) float64 { return a + b + b }},
+	{func(a, b Span) Span { return Weight([]Span{a, b}, []Span{a}) }, firstWeight},
+	{func(a, b Span) Span { return Union(Weight([]Span{a, b}, []Span{b}).WithoutNaN(), Span{}) }, func(a, b float64) float64 {
+		if w := firstWeight(a, b); !math.IsNaN(w) {
+			return w
+		}
+		return 0
+	}},
+	{func(a, b Span) Span { return NormalizedAmong(2, a, []Span{b, a}) }, func(a, b float64) float64 { return a/math.Sqrt(a*a/2+1e-5)*b + a }},
+	ofOne(func(a Span) Span { return Quantize(a, Exactly(3), 0, 7) }, func(a float64) float64 {
+		if math.IsNaN(a) {
+			return 0
+		}
+		return min(max(math.RoundToEven(a)+3, 0), 7)
+	}),
+	ofOne(Wave, math.Sin),
 	ofTruths(And, func(a, b bool) bool { return a && b }),
 	ofTruths(Or, func(a, b bool) bool { return a || b }),
 	ofTruths(Xor, func(a, b bool) bool { return a != b }),
@@ -160,6 +184,24 @@ func TestVanishes(t *testing.T) {
 		"known scores, close":              {Exactly(-20), Unit, false},
 	} {
 		if got := c.score.Vanishes(c.kept); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestAWeakMaskVanishesSurelyOnlyBesideBoundedScores(t *testing.T) {
+	weak := Exactly(-1e4)
+	for name, c := range map[string]struct {
+		kept, mask Span
+		want       bool
+	}{
+		"unbounded":                     {Ordinary, weak, false},
+		"unbounded, under -1e9":         {Ordinary, Exactly(-1e9), true},
+		"a short sum":                   {SumOf(64, Between(-9, 9)), weak, true},
+		"a long sum":                    {SumOf(640, Between(-9, 9)), weak, false},
+		"far below zero, and so coarse": {Add(Unit, Exactly(-1e12)), weak, false},
+	} {
+		if got := Add(c.kept, c.mask).VanishesSurely(c.kept); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
