@@ -100,6 +100,7 @@ func TestIndependentRowsAreBatched(t *testing.T) {
 		"a length through a table":     "x[B,N] -> y | n = Shape x start=1; p = Slice w[16] [0] n; a = Add x p; s = Concat [-1] n axis=0; y = Reshape a s",
 		"a pick by a flat index":       flat + "j = ArgMax ids axis=1 keepdims=0; i = Add start j; y = Gather f i",
 		"the best two by a flat index": flat + "v j = TopK ids [2]; u = Unsqueeze start [1]; i = Add j u; y = Gather f i",
+		"a clipped flat index":         "x[B,3] j:i[B,1] -> y | n = Size x; r = Range 0 n 3; start = Unsqueeze r [1]; k = Clip j 0 2; i = Add start k; f = Reshape x [-1]; y = GatherND f i",
 		"a flat index by steps":        "x[B,3] -> y | n = Size x; start = Range 0 n 3; i = Add start 2; f = Reshape x [-1]; y = Gather f i",
 		"a quantised softmax":          "x[B,4] -> y:u | " + quantised + "y = ms:QLinearSoftmax q 0.1 z 0.004 z axis=-1 opset=13",
 		"other quantised operators": "x[B,4,4,4] -> y:u | " + quantised + "c = ms:QLinearConcat 0.1 z q 0.1 z q 0.2 z axis=1; g = Greater x 0.0; " +

@@ -141,6 +141,23 @@ func TestStaleShapesThatTheOptimiserWouldUseAreNotBatched(t *testing.T) {
 	}
 }
 
+// These may fail alone, but in company reach another request's rows.
+func TestIndicesThatMayLeaveTheirRowAreNotBatched(t *testing.T) {
+	const starts = "x[B,3] j:i[B] -> y | n = Size x; start = Range 0 n 3; f = Reshape x [-1]; "
+	for _, text := range []string{
+		starts + "i = Add start j; y = !Gather f i",
+		starts + "i = Add start 3; y = !Gather f i",
+		starts + "k = Clip j 0 3; i = Add start k; y = !Gather f i",
+		starts + "k = Mod j 3 fmod=1; i = Add start k; y = !Gather f i",
+		starts + "c = Concat x x axis=1; k = ArgMax c axis=1 keepdims=0; i = Add start k; y = !Gather f i",
+		"x[B,3] j:i[B,1] -> y | y = !ScatterND w[4,3] j x",
+		"x[B,3] j:i[B,1] -> y | y = !ScatterND x j x",
+	} {
+		q := ask(t, parseModel(text).Write(t))
+		expect(t, q.proved(t), false, false, culprit)
+	}
+}
+
 func TestOutputThatEndsWithItsTableIsNotPadded(t *testing.T) {
 	for _, cut := range []string{"y = !Slice w[4,2] [0] s [0]", "n = Squeeze s [0]; r = Range 0 n 1; y = !Gather w[4,2] r"} {
 		s := written(t, "x[B,L] -> y | s = Shape x start=1; "+cut)

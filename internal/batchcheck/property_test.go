@@ -91,7 +91,7 @@ var steps = []string{
 	// Picks from the row's own stretch of a flat axis, or from beside it.
 	"$t0 = Reshape $a [0,0,-1]; $t1 = Shape $a; $t2 = Gather $t1 0; $t3 = Gather $t1 1; $t4 = Range 0 $t2 1; $t5 = Mul $t4 {$t3|$t3|$t3|2}; " +
 		"$t6 = {ReduceSum $t0 [2] keepdims=0|ReduceSum $t0 [2] keepdims=0|Flatten $b}; $t7 = ArgMax $t6 axis=1 keepdims=0; " +
-		"$t8 = {Identity $t7|Identity $t7|Sub $t7 1|Add $t7 1|Mod $t7 2|Identity 1|Identity -1}; $t9 = Add $t5 $t8; $tA = Flatten $t0 axis=2; $y = Gather $tA $t9",
+		"$t8 = {Identity $t7|Identity $t7|Sub $t7 1|Add $t7 1|Mod $t7 2|Clip $t7 0 1|Clip $t7 -2 -1|Identity 1|Identity -1}; $t9 = Add $t5 $t8; $tA = Flatten $t0 axis=2; $y = Gather $tA $t9",
 	"$t1 = ReduceSum mask [1]; $t2 = Sub $t1 {1|1|1|0|2}; $y = GatherND $a $t2 batch_dims=1",
 	"$t1 = ReduceSum mask [1]; $t2 = Sub $t1 {1|1|2}; $t3 = Unsqueeze $t2 [2]; $y = GatherElements $a {$t2|$t3} axis=1",
 	// Work on some of the rows, also behind a shortcut.

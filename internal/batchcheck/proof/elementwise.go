@@ -3,6 +3,7 @@ package proof
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -152,7 +153,13 @@ func clip(c *call) {
 			out = out.with(c.cellsOf(c.in[i+1]), side.limit)
 		}
 	}
-	c.emit(&value{typ: x.typ, axes: x.axes, facts: known(out)})
+	clipped := &value{typ: x.typ, axes: x.axes, facts: known(out)}
+	if c.has(1) && c.has(2) && isIndexType(x.typ) {
+		if limits := slices.Concat(c.in[1].terms, c.in[2].terms); len(limits) == 2 {
+			clipped.ramp = offsetsOf(&value{terms: limits}, nil)
+		}
+	}
+	c.emit(clipped)
 }
 
 func cast(c *call, to tensor.Type) {

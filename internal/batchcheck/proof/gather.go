@@ -114,7 +114,7 @@ func gatherND(c *call) {
 	out := &value{typ: data.typ, axes: slices.Concat(indices.axes[:indices.rank()-1], data.axes[end:]), facts: c.overall(data)}
 	for k, a := range data.axes[batch:end] {
 		switch r := c.column(indices, k); {
-		case r.picksOwnRow(a):
+		case r.picksOwnRow(a), !a.padded() && r.picksWithinOwnRow(a):
 		case a.size == length && r.isOffset() && r.extent == length && paddedAxes(data.axes) == 1:
 			out.facts = c.pickedCells(data, a, r)
 		case a.varies():

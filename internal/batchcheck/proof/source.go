@@ -59,6 +59,8 @@ func constantOfShape(c *call) {
 	out := fill.moved(c.axesFrom(0))
 	if _, small := smallShape(out.axes); small && fill.terms != nil {
 		out.terms = broadcastTerms(fill.terms, nil, out.axes)
+	} else if isIndexType(fill.typ) {
+		out.ramp = offsetsOf(fill, nil)
 	}
 	c.emit(out)
 }
