@@ -2,6 +2,7 @@ package sched
 
 import (
 	"bytes"
+	"math"
 	"slices"
 
 	"github.com/ortlane/ortlane/internal/layout"
@@ -39,7 +40,9 @@ func hasExtremes(t tensor.Tensor) bool {
 	return false
 }
 
-func isExtreme[T float32 | float64](f T) bool { return !(f >= -maxPaddedFloat && f <= maxPaddedFloat) }
+func isExtreme[T float32 | float64](f T) bool {
+	return math.IsNaN(float64(f)) || math.Abs(float64(f)) > maxPaddedFloat
+}
 
 func hasAny[T tensor.Element](t tensor.Tensor, test func(T) bool) bool {
 	data, _ := tensor.Data[T](t) // The caller has checked the type.

@@ -49,8 +49,8 @@ func (p *path) next() []bool {
 	return nil
 }
 
-// walkAll walks every path, and returns the last walk, whose plan holds for all.
-func (start prover) walkAll() (*prover, error) {
+// walkAll walks every path from a start, and returns the last walk, whose plan holds for all.
+func walkAll(start prover) (*prover, error) {
 	var proved *prover
 	var choices []bool
 	for range maxPaths {

@@ -99,7 +99,7 @@ type attempts struct {
 }
 
 func (a *attempts) try(start prover) *prover {
-	p, err := start.walkAll()
+	p, err := walkAll(start)
 	if err == nil || a.err == nil || p.steps > a.steps {
 		*a = attempts{p.plan, err, p.steps}
 	}
@@ -109,7 +109,7 @@ func (a *attempts) try(start prover) *prover {
 // Work estimates the multiplications that one row costs, given a shape for each input.
 func Work(m Model, plan layout.Layout, shapes [][]int) float64 {
 	plan.Padded = false
-	p, _ := prover{Model: m, plan: plan, mask: noMask, shapes: shapes}.walkAll() // What was counted before a refusal is still the best estimate.
+	p, _ := walkAll(prover{Model: m, plan: plan, mask: noMask, shapes: shapes}) // What was counted before a refusal is still the best estimate.
 	return p.work
 }
 
@@ -208,10 +208,10 @@ func (p *prover) input(i int) (*value, error) {
 
 func (p *prover) inputCells(typ tensor.Type, slots int, isMask bool) cells {
 	element := span.Input
-	switch {
-	case typ == tensor.String:
+	switch typ {
+	case tensor.String:
 		return uniform(span.Anything)
-	case typ == tensor.Bool:
+	case tensor.Bool:
 		element = span.Unit
 	}
 	l := line{element, element, span.Exactly(0)}
