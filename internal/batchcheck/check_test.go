@@ -128,6 +128,14 @@ func TestBinaryProbitIsNotBatched(t *testing.T) {
 	expect(t, s.proved(t), false, false, culprit)
 }
 
+// ORT 1.31 gives one row the right product, and several a mix of each other's elements.
+func TestATransposedMatrixTimesAVectorIsNotBatched(t *testing.T) {
+	for _, step := range []string{"t = Transpose x; y = !MatMul t w[4]", "t = Transpose x; a = Relu t; y = !MatMul a w[4]", "y = !ms:FusedMatMul x w[4] transA=1"} {
+		expect(t, written(t, "x[4,B] -> y | "+step).proved(t), false, false, culprit)
+	}
+	expect(t, written(t, "x[4,B] -> y | t = Transpose x; y = MatMul t w[4,1]").check(t), true, false, "")
+}
+
 func TestStaleShapesThatTheOptimiserWouldUseAreNotBatched(t *testing.T) {
 	for _, text := range []string{
 		"x[B,4] -> y[1,4] z | y = !Relu x; s = Shape y; z = Reshape x s",

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -171,6 +172,9 @@ func (g *grower) grow(t *testing.T, seed uint64) {
 	for range stepsPerGraph {
 		kind := g.random.IntN(len(steps))
 		step, lines, _ := strings.Cut(g.fill(steps[kind]), "\n")
+		if !g.fitsEinsum(step) {
+			continue
+		}
 		longer, more := text+"; "+step, strings.TrimSuffix(subgraphs+"\n"+lines, "\n")
 		model := fmt.Sprintf(longer, fmt.Sprint("v", len(g.ranks))) + more
 		rank, err := g.try(t, model)
@@ -182,6 +186,14 @@ func (g *grower) grow(t *testing.T, seed uint64) {
 			text, subgraphs, g.ranks, g.used[kind] = longer, more, append(g.ranks, rank), true
 		}
 	}
+}
+
+var einsumPattern = regexp.MustCompile(`Einsum v(\d+) v(\d+) equation=(\w+),(\w+)`)
+
+// fitsEinsum reports whether any Einsum in a step has operands of its ranks. ORT aborts on others, if an If hides them.
+func (g *grower) fitsEinsum(step string) bool {
+	parts := einsumPattern.FindStringSubmatch(step)
+	return parts == nil || g.ranks[must(strconv.Atoi(parts[1]))] == len(parts[3]) && g.ranks[must(strconv.Atoi(parts[2]))] == len(parts[4])
 }
 
 var choicePattern = regexp.MustCompile(`\{[^{}]*\}`)

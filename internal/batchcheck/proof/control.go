@@ -170,7 +170,7 @@ func (c *call) either(a, b *value) *value {
 		}
 		axes[i].clipped = a.axes[i].clipped || b.axes[i].clipped
 	}
-	return &value{typ: a.typ, axes: axes, facts: known(aligned[0].with(aligned[1], span.Union))}
+	return &value{typ: a.typ, axes: axes, facts: known(aligned[0].with(aligned[1], span.Union)), transposed: a.transposed || b.transposed}
 }
 
 // iterate describes the state after any number of steps, and what each step gives besides.

@@ -10,7 +10,7 @@ import (
 // productRules are for matrix products, all of which are treated as Einsum is.
 func productRules() family {
 	return family{
-		"MatMul":            {apply: func(c *call) { c.emit(c.matMul(c.in[0], c.in[1])) }, varying: all},
+		"MatMul":            {apply: plainMatMul, varying: all},
 		"ms:FusedMatMul":    {apply: fusedMatMul, varying: all},
 		"Gemm ms:FusedGemm": {apply: gemm, varying: all},
 		"Einsum":            {apply: einsum, varying: all},
@@ -74,7 +74,33 @@ func (c *call) scaled(in cells, attribute string) cells {
 	return in
 }
 
+func plainMatMul(c *call) {
+	c.checkVectorProduct(c.in[0].transposed)
+	c.emit(c.matMul(c.in[0], c.in[1]))
+}
+
+// checkVectorProduct refuses a transposed matrix times a vector. ONNX Runtime fuses the two into
+// a FusedMatMul, which then reads the matrix as if it were not transposed.
+func (c *call) checkVectorProduct(transposed bool) {
+	a := c.in[0]
+	if transposed && a.rank() > 1 && c.in[1].rank() == 1 && slices.ContainsFunc(a.axes[a.rank()-2:], axis.varies) {
+		c.refuse("multiplies a transposed matrix by a vector, for which ONNX Runtime may read the wrong elements", "export the model with a matrix of one column for the vector")
+	}
+}
+
+// passesTranspose reports whether the node is a Transpose, or one that the optimiser may move a Transpose past.
+func (c *call) passesTranspose() bool {
+	switch c.node.OpType {
+	case "Transpose":
+		return true
+	case "MatMul", "Gemm", "Conv", "Shape", "Size":
+		return false
+	}
+	return slices.ContainsFunc(c.in, func(v *value) bool { return v != nil && v.transposed })
+}
+
 func fusedMatMul(c *call) {
+	c.checkVectorProduct(c.in[0].transposed || c.integer("transA", 0) != 0)
 	if c.integer("transBatchA", 0) != 0 || c.integer("transBatchB", 0) != 0 {
 		c.refuse("moves its batch axes", cureTrust)
 	}
