@@ -7,16 +7,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/batchcheck"
 	"github.com/ortlane/ortlane/internal/executor"
 	"github.com/ortlane/ortlane/internal/session"
 	"github.com/ortlane/ortlane/internal/supervisor"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
-
-// checksDivisorsFrom is the first version of ORT that reports an integer division by zero.
-const checksDivisorsFrom = 25
 
 var checkModes = map[Batching]batchcheck.Mode{BatchAuto: batchcheck.Auto, BatchOn: batchcheck.On, BatchOff: batchcheck.Off}
 
@@ -26,8 +22,7 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 	var deviceFault error // The check takes any failed run for a bad guess.
 	verdict, err := batchcheck.Check(ctx, batchcheck.Question{
 		File: file.File(), Constant: file.Constant, Inputs: v.inputs.specs, Outputs: v.outputs.specs,
-		Mode: checkModes[cfg.Batching], BatchAxes: cfg.BatchAxes, PadAxis: cfg.PadAxis, Example: cfg.Example,
-		ZeroDivisorIsFatal: cgo.Loaded().APIVersion() < checksDivisorsFrom,
+		Mode: checkModes[cfg.Batching], BatchAxes: cfg.BatchAxes, PadAxis: cfg.PadAxis, NoPadding: cfg.NoPadding, Example: cfg.Example,
 	}, func(ctx context.Context, inputs tensor.List) (tensor.List, error) {
 		outputs, err := v.runOnce(ctx, v.placements[0], inputs)
 		if supervisor.IsDeviceFault(err) {
@@ -38,15 +33,13 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 	if err = cmp.Or(deviceFault, err); err != nil {
 		return err
 	}
-	v.layout, v.reason = verdict.Layout, verdict.Reason
+	v.layout, v.reason, v.notPadded = verdict.Layout, verdict.Reason, verdict.NotPadded
+	v.layout.Unasked = v.layout.Padded && cfg.PadAxis == "" && cfg.MaxTokens == 0
 	if v.layout.FixedRows > 0 {
 		v.inputs.freeAxes = v.layout.Inputs
 	}
 	if _, err := v.inputs.arrange(nil, cfg.Example); err != nil {
 		return fmt.Errorf("ModelConfig.Example: %w", err)
-	}
-	if v.reason != "" && cfg.Batching != BatchOff {
-		m.logger.Debug("batching is limited", "batched", v.layout.Batched, "reason", v.reason)
 	}
 	// A guess could send a model that the check has not understood into an endless loop.
 	sample := cfg.Example
@@ -58,6 +51,27 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 		return nil
 	}
 	return v.warmLanes(ctx, cfg, sample)
+}
+
+// reportBatching logs why a version that begins to serve shares fewer runs than its user
+// may expect. old is the version that it replaces, or nil.
+func (m *Model) reportBatching(v, old *version) {
+	was, is := &unbatched, &v.layout
+	if old != nil {
+		was = &old.layout
+	}
+	switch {
+	case m.config.Batching == BatchOff:
+	case was.Batched && !is.Batched:
+		m.logger.Warn("the reloaded model is no longer batched", "reason", v.reason)
+	case was.Padded && !is.Padded:
+		m.logger.Warn("the reloaded model is no longer padded", "reason", cmp.Or(v.notPadded, "no input has a named axis to pad"))
+	case v.reason == "" || old != nil && v.reason == old.reason:
+	case is.Batched:
+		m.logger.Warn("the model is not padded", "reason", v.reason)
+	default:
+		m.logger.Warn("the model runs unbatched", "reason", v.reason)
+	}
 }
 
 // warmLanes has each GPU's lanes run every size of batch, so that no request is the first.

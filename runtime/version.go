@@ -27,6 +27,7 @@ type version struct {
 	inputs, outputs ports
 	layout          layout.Layout
 	reason          string
+	notPadded       string
 	sampleShapes    [][]int // of the outputs for some request, if one was run
 	metadata        Metadata
 	weightBytes     int64
@@ -91,6 +92,7 @@ func (v *version) load(ctx context.Context, m *Model, file *session.Model, old *
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	m.reportBatching(v, old)
 	v.serve(m)
 	return nil
 }
@@ -146,8 +148,8 @@ func (v *version) maxRows(cfg *ModelConfig) int {
 
 // hasPlainRows reports whether a row is one block of fixed-width elements in every input and output.
 func (v *version) hasPlainRows() bool {
-	apart := func(axes layout.Axes) bool { return !axes.Contiguous() }
-	return v.layout.Batched && !v.layout.ReadsValues() && !slices.ContainsFunc(slices.Concat(v.layout.Inputs, v.layout.Outputs), apart) &&
+	apart := func(axes layout.Axes) bool { return axes.Batch != 0 }
+	return v.layout.Batched && !v.layout.ExpectsPadding() && !v.layout.ReadsValues() && !slices.ContainsFunc(slices.Concat(v.layout.Inputs, v.layout.Outputs), apart) &&
 		!slices.ContainsFunc(v.outputs.specs, func(s tensor.Spec) bool { return s.Optional || s.Type.Bits() < 8 })
 }
 

@@ -39,11 +39,8 @@ type Question struct {
 	Mode      Mode
 	BatchAxes map[string]int
 	PadAxis   string
+	NoPadding bool
 	Example   tensor.List
-
-	// ZeroDivisorIsFatal is set if an integer division by zero ends the process. A model that
-	// might meet one is then given no element that a caller did not send: no probe, no padding.
-	ZeroDivisorIsFatal bool
 }
 
 // Runner runs the real session. It is called for one run at a time.
@@ -56,6 +53,8 @@ type Verdict struct {
 	layout.Layout
 	// Reason says why the model is not batched, or not padded although PadAxis is set.
 	Reason string
+	// NotPadded says why a batched model is not padded, if that was tried.
+	NotPadded string
 	// Sample is a small request for warm-up, or nil. Unless it was run it may be a
 	// wrong guess, so its failure says nothing about the model.
 	Sample tensor.List
@@ -90,62 +89,57 @@ func (q *Question) decide() (Verdict, error) {
 	}
 	plan, err := q.inputLayout()
 	if err == nil && q.Mode == On {
-		plan.Outputs, err = q.promisedOutputs(plan.FixedRows)
+		plan.Outputs, err = q.promisedOutputs(plan)
 	}
-	if err != nil && q.Mode == On {
+	if err != nil && q.Mode == On && !errors.Is(err, errUnconfirmed) {
 		return Verdict{}, fmt.Errorf("BatchOn is set, but %w", err)
 	}
 	if err != nil {
 		return q.unbatched(err), nil
 	}
 
-	var whyNotPadded string
-	if q.PadAxis != "" {
-		padded, err := q.provePadding(plan)
-		if err == nil {
-			return Verdict{Layout: padded}, nil
-		}
-		whyNotPadded = notPadded(err)
+	v := Verdict{Layout: plan}
+	if q.Mode == On && (q.PadAxis == "" || q.NoPadding) {
+		return v, nil
 	}
-	if q.Mode == Auto {
-		if plan, err = q.prove(plan); err != nil {
-			return q.unbatched(err), nil
-		}
+	switch proved, err := q.prove(plan); {
+	case err == nil:
+		v = q.pad(proved)
+	case q.Mode == On:
+		v.refusePadding(q, err)
+	default:
+		v = q.unbatched(err)
 	}
-	return Verdict{Layout: plan, Reason: whyNotPadded}, nil
+	return v, nil
 }
 
 // prove completes plan, which gives the inputs' axes, from the graph.
 func (q *Question) prove(plan layout.Layout) (layout.Layout, error) {
 	if q.File == nil {
-		return plan, errors.New("the model's graph could not be read; load it in the ONNX format, or set BatchOn if its rows are independent")
+		return plan, errors.New("the model's graph could not be read; load it in the ONNX format, or " + proof.CureTrust)
 	}
 	plan, err := proof.Prove(q.model(), plan)
 	if err != nil {
 		return plan, err
 	}
 	for i, spec := range q.Outputs {
-		if axis, named := q.BatchAxes[spec.Name]; named && axis != plan.Outputs[i].Batch {
-			return plan, fmt.Errorf("BatchAxes gives output %q the axis %d, but the graph gives it %d; correct or remove the entry",
-				spec.Name, axis, plan.Outputs[i].Batch)
+		if err := q.checkNamedAxis(spec, plan.Outputs[i]); err != nil {
+			return plan, err
 		}
 	}
 	return plan, nil
 }
 
-func (q *Question) provePadding(plan layout.Layout) (layout.Layout, error) {
-	plan, err := q.withPadAxis(plan)
-	if err != nil {
-		return plan, err
+// checkNamedAxis refuses an entry of BatchAxes that contradicts the graph.
+func (q *Question) checkNamedAxis(output tensor.Spec, proved layout.Axes) error {
+	if axis, named := q.BatchAxes[output.Name]; named && axis != proved.Batch {
+		return fmt.Errorf("BatchAxes gives output %q the axis %d, but the graph gives it %d; remove the entry", output.Name, axis, proved.Batch)
 	}
-	if n := q.fatalDivision(); n != nil {
-		return plan, fmt.Errorf("%s may divide integers by the padding's zeros, which would end the process; use ONNX Runtime 1.25 or later", proof.Describe(n))
-	}
-	return q.prove(plan)
+	return nil
 }
 
 func (q *Question) model() proof.Model {
-	return proof.Model{File: q.File, Constant: q.Constant, Inputs: q.Inputs, Outputs: q.Outputs}
+	return proof.Model{File: q.File, Constant: q.Constant, Inputs: q.Inputs, Outputs: q.Outputs, ModestScores: q.PadAxis != ""}
 }
 
 func (q *Question) unbatched(why error) Verdict {
@@ -153,8 +147,4 @@ func (q *Question) unbatched(why error) Verdict {
 		Layout: layout.Layout{Inputs: allShared(len(q.Inputs)), Outputs: allShared(len(q.Outputs))},
 		Reason: "not batched: " + why.Error(),
 	}
-}
-
-func notPadded(why error) string {
-	return "not padded, so only equal lengths share a run: " + why.Error()
 }

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/ortlane/ortlane/internal/compare"
-	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -36,6 +35,39 @@ func TestBatchOnDoesNotVouchForPadding(t *testing.T) {
 	s := written(t, "x[B,L] -> y | y = !ReduceMean x [1]")
 	s.Mode = On
 	expect(t, s.check(t), true, false, culprit)
+}
+
+func TestBatchOnAsksTheGraphWhereAnOutputIsInDoubt(t *testing.T) {
+	const unknown = "u = com.example.Op x; " // keeps the graph from telling
+	for _, c := range []struct {
+		text            string
+		axes            map[string]int
+		batch           int
+		reason, failure string
+	}{
+		{text: "x[B,4] -> y[1,4] | y = Relu x"},
+		{text: "x[B,N] -> y[M,K] | y = Transpose x", batch: 1},
+		{text: "x[B,4] -> y[2] | y = Neg w[2]", batch: -1},
+		{text: "x[B,4] -> y[2] | y = Neg w[2]", axes: map[string]int{"y": -1}, batch: -1},
+		{text: "x[B,4] -> y[1,4] | y = Relu x", axes: map[string]int{"y": -1}, failure: "remove the entry"},
+		{text: "x[B,4] -> y[1,4] | " + unknown + "y = Relu u", failure: "name in BatchAxes the axis"},
+		{text: "x[B,4] -> y[1,4] | " + unknown + "y = Relu u", axes: map[string]int{"y": 0}},
+		{text: "x[B,4] -> y[1,4] | " + unknown + "y = Relu u", axes: map[string]int{"y": -1}, reason: "cannot confirm"},
+		{text: "x[B,4] -> y | " + unknown + "y = Relu u"},
+	} {
+		q := ask(t, parseModel(c.text).Write(t))
+		q.Mode, q.BatchAxes = On, c.axes
+		v, err := q.decide()
+		if c.failure != "" || err != nil {
+			if err == nil || c.failure == "" || !strings.Contains(err.Error(), c.failure) {
+				t.Errorf("%s with %v: got the error %v, want %q", c.text, c.axes, err, c.failure)
+			}
+			continue
+		}
+		if expect(t, v, c.reason == "", false, c.reason); v.Batched && v.Outputs[0].Batch != c.batch {
+			t.Errorf("%s with %v: the rows are on axis %d, want %d", c.text, c.axes, v.Outputs[0].Batch, c.batch)
+		}
+	}
 }
 
 // The session runs another model than the graph tells of, as if a kernel had a fault.
@@ -68,6 +100,10 @@ func TestProbeIsSmall(t *testing.T) {
 	if expect(t, s.check(t), true, false, ""); s.runs != 0 {
 		t.Errorf("a model that runs for longer than it loads was run %d times", s.runs)
 	}
+	s = written(t, "x[B,16,64,64] -> y[1,16,62,62] | y = Conv x w[16,16,3,3]")
+	if expect(t, s.check(t), true, false, ""); s.runs != probeRows+1 {
+		t.Errorf("a model with a wrong declaration was run %d times", s.runs)
+	}
 }
 
 func TestExampleStandsInForAGuess(t *testing.T) {
@@ -87,51 +123,46 @@ func TestGuessesKnowAnEncodersCategories(t *testing.T) {
 	expect(t, s.check(t), true, false, "")
 }
 
-// Guesses and padding both hold zeros, by which a processor will not divide integers.
-func TestZerosDoNotEndTheProcess(t *testing.T) {
-	if orttest.Library(t).APIVersion() < 25 {
-		t.Skip("before 1.25, ORT ends the process")
-	}
-	for _, op := range []string{"Div", "Mod"} {
-		s := written(t, "n:i[B,16] -> y:i | y = "+op+" 100 n")
-		expect(t, s.check(t), false, false, "set Example")
-	}
-}
-
-func TestNoZerosAreMadeUpWhereTheyWouldBeFatal(t *testing.T) {
-	const input = "n:i[B,L] -> y:i | "
-	for text, fatal := range map[string]bool{
-		input + "y = !Div 100 n":                                   true,
-		input + "m = Sub n 1; y = !Mod n m":                        true,
-		input + "y = Neg n; unused = !Div 100 n":                   true,
-		input + "y = local.F n\n local.F: a -> b | b = !Div 100 a": true,
-		input + "y = If true then_branch=@a else_branch=@b\n a: -> p:i | p = !Div 100 n\n b: -> q:i | q = Identity n": true,
-		input + "c = Unsqueeze 7 [0]; y = Div n c":                             false,
-		input + "f = Cast n to=1; g = Add f 1.0; h = Div f g; y = Cast h to=7": false,
-	} {
-		s := written(t, text)
-		s.ZeroDivisorIsFatal = true
-		v := s.check(t)
-		if !fatal {
-			expect(t, v, true, true, "")
-		} else if expect(t, v, true, false, culprit); s.runs != 0 || v.Sample != nil {
-			t.Errorf("%s was run %d times, and has the sample %v", text, s.runs, v.Sample)
-		}
-	}
-}
-
 func TestBinaryProbitIsNotBatched(t *testing.T) {
 	s := written(t, "x[B,2] -> l:i y | l y = !ml:LinearClassifier x coefficients=[0.1,0.2] intercepts=[0.5] classlabels_ints=[0,1] post_transform=PROBIT")
 	expect(t, s.proved(t), false, false, culprit)
 }
 
-func TestStaleShapesAreNotBatched(t *testing.T) {
+// ORT 1.31 gives one row the right product, and several a mix of each other's elements.
+func TestATransposedMatrixTimesAVectorIsNotBatched(t *testing.T) {
+	for _, step := range []string{"t = Transpose x; y = !MatMul t w[4]", "t = Transpose x; a = Relu t; y = !MatMul a w[4]", "y = !ms:FusedMatMul x w[4] transA=1"} {
+		expect(t, written(t, "x[4,B] -> y | "+step).proved(t), false, false, culprit)
+	}
+	expect(t, written(t, "x[4,B] -> y | t = Transpose x; y = MatMul t w[4,1]").check(t), true, false, "")
+}
+
+func TestStaleShapesThatTheOptimiserWouldUseAreNotBatched(t *testing.T) {
 	for _, text := range []string{
-		"x[B,4] -> y[1,4] | y = !Relu x",
+		"x[B,4] -> y[1,4] z | y = !Relu x; s = Shape y; z = Reshape x s",
+		"x[B,4] -> y[1,4] z | y = !Relu x; a = Softmax y; z = Transpose a",
+		"x[B,4] -> y[1,4] z | y = !Relu x; z = Add x y",
+		"x[B,4] -> y | y = If true then_branch=@a else_branch=@a\n a: -> p[1,4] | p = !Relu x",
 		"x[B,4] -> y | y = !Loop 2 true x body=@step\n step: i:i[] go:b[] s[1,4] -> on:b t | on = Identity go; t = Relu s",
 	} {
 		q := ask(t, parseModel(text).Write(t))
 		expect(t, q.proved(t), false, false, "is declared to give the fixed size 1")
+	}
+}
+
+// These may fail alone, but in company reach another request's rows.
+func TestIndicesThatMayLeaveTheirRowAreNotBatched(t *testing.T) {
+	const starts = "x[B,3] j:i[B] -> y | n = Size x; start = Range 0 n 3; f = Reshape x [-1]; "
+	for _, text := range []string{
+		starts + "i = Add start j; y = !Gather f i",
+		starts + "i = Add start 3; y = !Gather f i",
+		starts + "k = Clip j 0 3; i = Add start k; y = !Gather f i",
+		starts + "k = Mod j 3 fmod=1; i = Add start k; y = !Gather f i",
+		starts + "c = Concat x x axis=1; k = ArgMax c axis=1 keepdims=0; i = Add start k; y = !Gather f i",
+		"x[B,3] j:i[B,1] -> y | y = !ScatterND w[4,3] j x",
+		"x[B,3] j:i[B,1] -> y | y = !ScatterND x j x",
+	} {
+		q := ask(t, parseModel(text).Write(t))
+		expect(t, q.proved(t), false, false, culprit)
 	}
 }
 
@@ -196,5 +227,48 @@ func TestCancellationIsNoVerdict(t *testing.T) {
 	cancel()
 	if _, err := Check(ctx, s.Question, s.run); !errors.Is(err, context.Canceled) || s.runs != 0 {
 		t.Errorf("got %v after %d runs", err, s.runs)
+	}
+}
+
+func TestOnlyPadAxisVouchesForAWeakMask(t *testing.T) {
+	const unread = "ids:i[B,L] mask:i[B,L] -> y | h = Gather w[4096,8] ids; " // The table is too large to be read.
+	const normalised = "ids:i[B,L] mask:i[B,L] -> y | e = Gather w[4096,8] ids; n = LayerNormalization e w[8] w[8]; h = MatMul n w[8,2]; "
+	for _, c := range []struct {
+		start, mask string
+		unasked     bool
+	}{{embedded, "-1e4", true}, {normalised, "-1e4", true}, {unread, "-1e4", false}, {unread, "-1e9", true}} {
+		s := written(t, c.start+scores+"b = Mul off "+c.mask+"; t = Add s b; p = !Softmax t"+attended)
+		expect(t, s.check(t), true, true, "")
+		s.PadAxis = ""
+		v := s.check(t)
+		if expect(t, v, true, c.unasked, ""); strings.Contains(v.NotPadded, culprit) == c.unasked {
+			t.Errorf("%s with %s is not padded since %q", c.start, c.mask, v.NotPadded)
+		}
+	}
+}
+
+func TestTheFirstAxisThatCanBePaddedIs(t *testing.T) {
+	q := ask(t, parseModel("x[B,N,L] -> y | y = Softmax x axis=1").Write(t))
+	if v := q.proved(t); !v.Padded || v.Inputs[0].Pad != 1<<2 || v.Reason != "" || v.NotPadded != "" {
+		t.Errorf("got %+v", v)
+	}
+}
+
+func TestAFailedProbeOfUnaskedPaddingCostsOnlyThePadding(t *testing.T) {
+	s := written(t, positions)
+	s.PadAxis, s.plain = "", written(t, "x[B,L] -> y | y = Add x w[4]").plain
+	expect(t, s.check(t), true, false, "")
+}
+
+// ORT fuses these three into a QLinearSoftmax, which gives 0 for the weight of a sole position.
+func TestASoftmaxTooShortForItsCodesKeepsItsLength(t *testing.T) {
+	s := written(t, "x[B,L] mask:i[B,L] -> y | c = Cast mask to=9; a = Tanh x; b = Where c a -120.0; z = Cast 127 to=2; q = QuantizeLinear b 1.0 z; "+
+		"d = DequantizeLinear q 1.0 z; p = Softmax d; zero = Cast 0 to=2; r = QuantizeLinear p 0.00390625 zero; y = DequantizeLinear r 0.00390625 zero")
+	v := s.check(t)
+	if expect(t, v, true, true, ""); v.MinPadLength != 2 {
+		t.Fatalf("requests are padded from the length %d", v.MinPadLength)
+	}
+	if err := s.disagreement(t, v.Layout, drawRequests(s.Inputs, draw{1, 2, 1}, draw{2, 7, 1})); err != nil {
+		t.Error(err)
 	}
 }

@@ -10,9 +10,6 @@ import (
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// maxPadRank is the number of axes that [layout.Axes.Pad] can describe.
-const maxPadRank = 64
-
 // validate reports settings that do not fit the model.
 func (q *Question) validate() error {
 	if q.Mode < Auto || q.Mode > Off {
@@ -34,6 +31,9 @@ func (q *Question) validate() error {
 	hasPadAxis := func(s tensor.Spec) bool { return slices.Contains(s.Axes, q.PadAxis) }
 	if q.PadAxis != "" && !slices.ContainsFunc(q.Inputs, hasPadAxis) {
 		return fmt.Errorf("PadAxis is %q, but no input has an axis of that name; the inputs are %v", q.PadAxis, q.Inputs)
+	}
+	if q.PadAxis != "" && q.NoPadding {
+		return errors.New("PadAxis and NoPadding are both set; remove one")
 	}
 	return nil
 }
@@ -101,49 +101,6 @@ func (q *Question) fixedRows() int {
 		}
 	}
 	return rows
-}
-
-// promisedOutputs gives the outputs' batch axes on the user's word.
-func (q *Question) promisedOutputs(fixedRows int) ([]layout.Axes, error) {
-	outputs := make([]layout.Axes, len(q.Outputs))
-	for i, spec := range q.Outputs {
-		axis := q.BatchAxes[spec.Name]
-		outputs[i].Batch = axis
-		switch {
-		case axis == layout.Shared, spec.Type == tensor.SequenceType && !spec.Optional:
-		case spec.Optional || !layout.Divisible(spec.Type):
-			return nil, fmt.Errorf("output %v cannot be cut into rows; leave it out of Outputs", spec)
-		case !spec.AnyRank && !canHoldRows(spec, axis, fixedRows):
-			return nil, fmt.Errorf("output %v cannot hold the rows on axis %d; give its axis in BatchAxes, or -1 if all rows share it", spec, axis)
-		}
-	}
-	return outputs, nil
-}
-
-// withPadAxis returns plan with the inputs' padded axes marked.
-func (q *Question) withPadAxis(plan layout.Layout) (layout.Layout, error) {
-	plan.Padded, plan.Inputs = true, slices.Clone(plan.Inputs)
-	padsAny := false
-	for i, spec := range q.Inputs {
-		for axis, name := range spec.Axes {
-			switch {
-			case name != q.PadAxis || spec.Optional:
-			case plan.Inputs[i].Batch == layout.Shared:
-				return plan, fmt.Errorf("input %v has PadAxis, but is shared by all rows of a run", spec)
-			case plan.Inputs[i].Batch == axis:
-				return plan, fmt.Errorf("PadAxis is the batch axis of input %v; name another axis", spec)
-			case axis >= maxPadRank:
-				return plan, fmt.Errorf("input %q has more than %d axes", spec.Name, maxPadRank)
-			default:
-				plan.Inputs[i].Pad |= 1 << axis
-				padsAny = true
-			}
-		}
-	}
-	if !padsAny {
-		return plan, errors.New("only optional inputs have PadAxis")
-	}
-	return plan, nil
 }
 
 func canHoldRows(spec tensor.Spec, axis, fixedRows int) bool {

@@ -95,11 +95,11 @@ func (c *call) unify(a, b axis) axis {
 func (c *call) together(a, b axis) {
 	switch {
 	case a.matches(b) || !a.varies() && !b.varies():
-	case a.size.has(rows) || b.size.has(rows):
+	case a.size.hasRows() || b.size.hasRows():
 		c.refuse("lines the rows up with an axis of another kind",
 			"if an input has its rows on another axis than the first, name it in BatchAxes; else export the model so that each row is computed alone")
 	default:
-		c.refuse("lines the padded axis up with an axis of another kind", "give every input's axis of that length the name in PadAxis")
+		c.refuse("lines the padded axis up with an axis of another kind", "export the model with one name for every input's axis of that length")
 	}
 }
 

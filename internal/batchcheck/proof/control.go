@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -23,6 +24,7 @@ func controlRules() family {
 func function(c *call) {
 	f := c.File.Function(c.node)
 	body := c.newScope(f.Nodes, f.ValueInfo)
+	body.doubts = c.doubts
 	for _, imported := range f.Opsets {
 		if imported.Domain == "" && body.opset == 0 {
 			body.opset = imported.Version
@@ -63,15 +65,22 @@ func (c *call) inside(err error) error {
 
 type nestedRefusal struct{ error }
 
+func (r nestedRefusal) Unwrap() error { return r.error }
+
 // subgraph describes the outputs of the graph in an attribute.
 func (c *call) subgraph(attribute string, inputs ...*value) []*value {
 	if c.node.Attribute(attribute).Ref != "" {
 		c.refuse("takes its subgraph from the caller of its function", cureTrust)
 	}
-	g := c.attribute(attribute).Graph
+	return c.withoutDoubt(func(d *doubts) []*value { return c.walkSubgraph(c.attribute(attribute).Graph, inputs, d) })
+}
+
+func (c *call) walkSubgraph(g *onnxfile.Graph, inputs []*value, d *doubts) []*value {
 	body := c.graphScope(g, c.scope)
+	body.doubts = d
 	for i, v := range inputs {
-		c.checkAxes(v.axes, g.Inputs[i].Shape)
+		c.checkAxes(v.axes)
+		refuseIf(c.misdeclared(v.axes, g.Inputs[i].Shape))
 		body.values[g.Inputs[i].Name] = v
 	}
 	outputs := make([]*value, len(g.Outputs))
@@ -80,6 +89,7 @@ func (c *call) subgraph(attribute string, inputs ...*value) []*value {
 		if err != nil {
 			panic(refusal{c.inside(err)})
 		}
+		refuseIf(v.misdeclared)
 		outputs[i] = v
 	}
 	return outputs
@@ -96,17 +106,45 @@ func (c *call) decidedByAll(v *value) {
 	}
 }
 
+var branchNames = map[bool]string{false: "else_branch", true: "then_branch"}
+
 func branch(c *call) {
-	condition := c.in[0]
-	c.decidedByAll(condition)
-	if taken, ok := constants(condition.terms); ok && len(taken) == 1 {
-		c.emit(c.subgraph([]string{"else_branch", "then_branch"}[taken[0]])...)
+	if e := c.in[0].emptiness; e != nil {
+		shortcut(c, e)
 		return
 	}
-	otherwise := c.subgraph("else_branch")
-	for i, v := range c.subgraph("then_branch") {
-		c.emit(c.either(v, otherwise[i]))
+	c.decidedByAll(c.in[0])
+	condition := unknown
+	if len(c.in[0].terms) == 1 {
+		condition = c.in[0].terms[0]
 	}
+	if n, constant := condition.constant(); constant {
+		c.emit(c.subgraph(branchNames[n != 0])...)
+		return
+	}
+	if taken, decided := c.path.decided[condition]; decided {
+		c.emit(c.subgraph(branchNames[taken])...)
+		return
+	}
+	outputs := map[bool][]*value{}
+	for _, taken := range []bool{false, true} {
+		err := catch(c, func() { outputs[taken] = c.subgraph(branchNames[taken]) })
+		if errors.Is(err, errImpossible) {
+			c.emit(c.subgraph(branchNames[!taken])...)
+			return
+		}
+		refuseIf(err)
+	}
+	err := catch(c, func() {
+		for i, v := range outputs[true] {
+			c.emit(c.either(v, outputs[false][i]))
+		}
+	})
+	if err == nil || c.loops > 0 { // Each step of a loop may take another branch.
+		refuseIf(err)
+		return
+	}
+	c.out = outputs[c.path.choose(condition)]
 }
 
 // either describes a value that is a or b, by a choice that does not vary.
@@ -132,11 +170,13 @@ func (c *call) either(a, b *value) *value {
 		}
 		axes[i].clipped = a.axes[i].clipped || b.axes[i].clipped
 	}
-	return &value{typ: a.typ, axes: axes, facts: known(aligned[0].with(aligned[1], span.Union))}
+	return &value{typ: a.typ, axes: axes, facts: known(aligned[0].with(aligned[1], span.Union)), transposed: a.transposed || b.transposed}
 }
 
 // iterate describes the state after any number of steps, and what each step gives besides.
 func (c *call) iterate(initial []*value, step func(state []*value) []*value) (state, each []*value) {
+	c.loops++
+	defer func() { c.loops-- }()
 	state = make([]*value, len(initial))
 	for i, v := range initial {
 		// Whatever is known of the elements may not hold after a step.

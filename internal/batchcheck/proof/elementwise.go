@@ -3,6 +3,7 @@ package proof
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -25,9 +26,10 @@ func elementwiseRules() family {
 		"Relu":                unary(func(s span.Span) span.Span { return span.Max(s, span.Exactly(0)) }),
 		"Reciprocal":          unary(func(s span.Span) span.Span { return span.Div(span.Exactly(1), s) }),
 		"Sigmoid HardSigmoid": unary(span.Squash),
-		"Cos Softplus Shrink": unary(blend),
-		"Sin Atan Asinh Sign Softsign LeakyRelu ThresholdedRelu Elu Selu Celu Gelu Mish HardSwish Swish ms:Gelu ms:QuickGelu": unary(span.Activation),
-		"Tan Asin Acos Sinh Cosh Acosh Atanh BitwiseNot ml:Binarizer":                                                         unary(anything),
+		"Sin Cos":             unary(span.Wave),
+		"Softplus Shrink":     unary(blend),
+		"Atan Asinh Sign Softsign LeakyRelu ThresholdedRelu Elu Selu Celu Gelu Mish HardSwish Swish ms:Gelu ms:QuickGelu": unary(span.Activation),
+		"Tan Asin Acos Sinh Cosh Acosh Atanh BitwiseNot ml:Binarizer":                                                     unary(anything),
 
 		"Not":   unaryTest(span.Not),
 		"IsNaN": unaryTest(span.IsNaN),
@@ -83,9 +85,16 @@ func elementwise(typ tensor.Type, each func(span.Span) span.Span, combine func(a
 		if c.attribute("broadcast") != nil && c.attribute("axis") != nil {
 			c.refuse("broadcasts as opsets below 7 did", "convert the model to a newer opset")
 		}
+		if test := c.testEmptiness(); test != nil {
+			c.emit(test)
+			return
+		}
 		axes, in := c.broadcast(c.in...)
 		out := &value{typ: cmp.Or(typ, c.in[0].typ), axes: axes, terms: c.combineTerms(axes), ramp: c.combineRamps(axes)}
 		if c.plan.Padded {
+			if d, isDistance := c.distance(axes); isDistance && (c.node.OpType == "Sub" || comparesOrder(c.node.OpType)) {
+				in = []cells{d, {}}
+			}
 			result := in[0]
 			if each != nil {
 				result = result.each(each)
@@ -118,8 +127,12 @@ func biasedActivation(c *call) {
 
 func where(c *call) {
 	axes, in := c.broadcast(c.in...)
+	// PyTorch's attention puts zeros for the weights of a query that sees no key.
+	if test := truthOf(c.in[0]).madeBy("IsNaN"); test != nil && test.in[0].is(c.in[2]) {
+		in[2] = in[2].each(span.Span.WithoutNaN)
+	}
 	var out cells
-	for i := range classes {
+	for i := range out {
 		for j := range classes {
 			out[i][j] = span.Where(in[0][i][j], in[1][i][j], in[2][i][j])
 		}
@@ -140,17 +153,27 @@ func clip(c *call) {
 			out = out.with(c.cellsOf(c.in[i+1]), side.limit)
 		}
 	}
-	c.emit(&value{typ: x.typ, axes: x.axes, facts: known(out)})
+	clipped := &value{typ: x.typ, axes: x.axes, facts: known(out)}
+	if c.has(1) && c.has(2) && isIndexType(x.typ) {
+		if limits := slices.Concat(c.in[1].terms, c.in[2].terms); len(limits) == 2 {
+			clipped.ramp = offsetsOf(&value{terms: limits}, nil)
+		}
+	}
+	c.emit(clipped)
 }
 
 func cast(c *call, to tensor.Type) {
 	x := c.in[0]
-	out := &value{typ: to, axes: x.axes}
-	if x.facts != nil && x.facts.unread != nil && to == x.typ {
-		out.facts = x.facts
-	} else {
-		out.facts = known(c.cellsOf(x).each(func(s span.Span) span.Span { return s.As(to) }))
+	if test := c.testEmptiness(); test != nil {
+		c.emit(test)
+		return
 	}
+	if to == x.typ && to != tensor.Undefined {
+		c.follow(x)
+		c.emit(x)
+		return
+	}
+	out := &value{typ: to, axes: x.axes, facts: known(c.cellsOf(x).each(func(s span.Span) span.Span { return s.As(to) }))}
 	if x.ramp.simple() && (to == tensor.Int64 || to == tensor.Int32) {
 		c.follow(x)
 		out.ramp = x.ramp
@@ -172,6 +195,8 @@ func castTerm(t size, to tensor.Type) size {
 	switch {
 	case to == tensor.Bool && isConstant:
 		return truth(n != 0)
+	case to == tensor.Bool && t.positive():
+		return one
 	case to == tensor.Int64, to == tensor.Int32 && fits(math.MaxInt32), (to == tensor.Float32 || to == tensor.Float64) && fits(maxWholeFloat):
 		return t
 	}

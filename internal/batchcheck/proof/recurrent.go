@@ -22,6 +22,7 @@ func recurrentRules() family {
 
 func recur(c *call) {
 	x, recurrence := c.in[0], c.in[2]
+	c.needsRank(x.rank() == 3)
 	batchAt := 1
 	if c.integer("layout", 0) != 0 {
 		batchAt = 0
@@ -31,10 +32,10 @@ func recur(c *call) {
 	c.across(x.axes[2])
 	forward := c.given("direction").String == "" || c.given("direction").String == "forward"
 	switch {
-	case time.size.has(rows):
+	case time.size.hasRows():
 		c.refuse("takes the rows for its time steps", "if the model is time-major, give its inputs and outputs axis 1 in BatchAxes")
 	case time.varies() && (time.size != length || !forward || c.has(sequenceLengths)):
-		c.refuse("may step through the padding before real positions", "do without PadAxis")
+		c.refuse("may step through the padding before real positions", "do without padding")
 	}
 	state := []axis{directions, batch, hidden}
 	steps := []axis{time, directions, batch, hidden}
@@ -57,7 +58,7 @@ func recur(c *call) {
 	c.work += float64(volume(x.axes[:2]).factor) * float64(volume(c.in[1].axes).factor+volume(recurrence.axes).factor)
 	last := &value{typ: x.typ, axes: state}
 	if time.varies() {
-		last = c.unusable("gives its state after it has stepped through the padding", "do without PadAxis")
+		last = c.unusable("gives its state after it has stepped through the padding", "do without padding")
 	}
 	c.emit(&value{typ: x.typ, axes: steps, facts: known(uniform(finite))}, last, last)
 }

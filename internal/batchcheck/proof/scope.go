@@ -20,11 +20,12 @@ type scope struct {
 	outer      *scope                         // of a subgraph
 	attributes map[string]*onnxfile.Attribute // of the function call that the scope is in
 	opset      int64                          // of the standard domain
+	doubts     *doubts                        // of the subgraph that the scope is in, if any
 	absent     map[string]bool                // the inputs of that function which the call leaves out
 
 	makers    map[string]*onnxfile.Node
 	constants map[string]*onnxfile.Tensor
-	declared  map[string][]int
+	declared  map[string][][]int
 	values    map[string]*value
 }
 
@@ -33,7 +34,7 @@ func (p *prover) newScope(nodes []*onnxfile.Node, declared ...[]tensor.Spec) *sc
 		prover:   p,
 		opset:    p.File.Opset(""),
 		makers:   make(map[string]*onnxfile.Node, len(nodes)),
-		declared: map[string][]int{},
+		declared: map[string][][]int{},
 		values:   make(map[string]*value, len(nodes)),
 	}
 	for _, n := range nodes {
@@ -43,7 +44,7 @@ func (p *prover) newScope(nodes []*onnxfile.Node, declared ...[]tensor.Spec) *sc
 	}
 	for _, specs := range declared {
 		for _, spec := range specs {
-			s.declared[spec.Name] = spec.Shape
+			s.declared[spec.Name] = append(s.declared[spec.Name], spec.Shape)
 		}
 	}
 	return s

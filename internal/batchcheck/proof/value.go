@@ -29,13 +29,21 @@ type value struct {
 	terms []size
 	facts *facts // nil if nothing is known
 	ramp  *ramp  // set if the elements count positions
+	// emptiness is set on a single number that tells whether any row is selected.
+	emptiness *emptiness
 
-	items  []*value // of a sequence
-	filler string   // of tokens
-	maskOf *value   // the mask whose ones this counts in each row
+	items    []*value         // of a sequence
+	filler   string           // of tokens
+	cornerOf *onnxfile.Tensor // the constant that this is, or is the leading part of on every axis
+	maskOf   *value           // the mask whose ones this counts in each row
 
+	origin *origin
 	maker  *onnxfile.Node
 	source *onnxfile.Node // where what it leaks was first taken
+	// transposed is set if ONNX Runtime's optimiser may make this the result of a Transpose.
+	transposed bool
+	// misdeclared is set if ONNX Runtime takes an axis that varies for a fixed one.
+	misdeclared error
 	// refusal is set on an output that must not be used, although its node's others may.
 	refusal error
 }
@@ -71,7 +79,7 @@ func (a axis) matches(b axis) bool {
 
 // subject names what varies along a, for a message.
 func (a axis) subject() string {
-	if a.size.has(rows) {
+	if a.size.hasRows() {
 		return "the rows"
 	}
 	return "the padded axis"
@@ -110,7 +118,7 @@ func (v *value) varies() bool {
 
 // leaks reports whether v's elements tell how requests were grouped or padded.
 func (v *value) leaks() bool {
-	return slices.ContainsFunc(v.terms, size.varies) || v.ramp.countsRows()
+	return slices.ContainsFunc(v.terms, size.varies) || v.ramp.countsRows() || v.emptiness != nil
 }
 
 func (v *value) invariant() bool { return !v.varies() && !v.leaks() }
@@ -121,7 +129,9 @@ func (v *value) leak() string {
 	switch {
 	case v.ramp.countsRows():
 		what = "each row's position in the batch"
-	case slices.ContainsFunc(v.terms, func(s size) bool { return s.has(rows) }):
+	case v.emptiness != nil:
+		what = "a test of all rows"
+	case slices.ContainsFunc(v.terms, size.hasRows):
 		what = "the number of rows"
 	}
 	return what + ", as taken by " + Describe(v.source)
