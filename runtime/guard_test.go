@@ -257,3 +257,17 @@ func TestEmptyTensorsThatORTCanRunGetPlainAnswers(t *testing.T) {
 		lease.Release()
 	}
 }
+
+func TestChecksLeaveAQuantisedModelItsAnswers(t *testing.T) {
+	requantize := func(x, y string) []tm.Node {
+		return []tm.Node{tm.Op("QuantizeLinear", x+" scale zero", x+"/q"), tm.Op("DequantizeLinear", x+"/q scale zero", y)}
+	}
+	model := modelOf(specList{floatSpec("x", "n", 2, "length")}, specList{floatSpec("y", "n", 2, 2)},
+		tensor.List{tensor.New("scale", []float32{0.01}), tensor.New("zero", []uint8{128}), int64Vector("one", 1), int64Vector("two", 2), int64Vector("end", 1<<30)},
+		slices.Concat(requantize("x", "whole"), []tm.Node{tm.Op("AveragePool", "whole", "pooled", tm.Ints("kernel_shape", 2))}, requantize("pooled", "smooth"),
+			[]tm.Node{tm.Op("Slice", "smooth one end two", "late"), tm.Op("Transpose", "late", "turned", tm.Ints("perm", 0, 2, 1)), tm.Op("MatMul", "late turned", "y")})...)
+	m, plain := load(t, model, runtime.ModelConfig{})
+	inferLikePlain(t, m, plain, tm.Random(1, "x", 3, 2, 40))
+	got, err := m.Infer(t.Context(), tm.Random(1, "x", 1, 2, 2))
+	succeeds(t, errors.Join(err, orttest.Compare(got, tensor.List{tensor.Zeros("y", tensor.Float32, 1, 2, 2)}, 0, 0)))
+}

@@ -71,3 +71,20 @@ func TestASplitRequestWhoseResultsCannotFitIsRefusedAtItsFirstPart(t *testing.T)
 		t.Errorf("stats: %+v", stats)
 	}
 }
+
+// ORT counts weights towards the cap without holding them to it, and an arena that is over its cap has none.
+func TestWeightsCannotVoidTheCap(t *testing.T) {
+	const capBytes = 8 << 20
+	rt := open(t, device.Config{Arena: alloc.Arena{MaxBytes: capBytes}, ShrinkAfter: -1})
+	m := loadOn(t, rt, spreadModel().Write(t), runtime.ModelConfig{})
+	succeeds(t, spread(t, m, capBytes/2-4096))
+	// ORT packs this into a weight of the session's own.
+	weighty := func(bytes int) string {
+		return modelOf(specList{floatSpec("x", 1, 256)}, specList{floatSpec("y", 1, bytes/1024)}, tensor.List{int64Vector("size", 256, int64(bytes/1024))},
+			tm.Op("ConstantOfShape", "size", "w", tm.Tensor("value", tensor.New("", []float32{2}, 1))), tm.Op("MatMul", "x w", "y")).Write(t)
+	}
+	loadOn(t, rt, weighty(capBytes/8), runtime.ModelConfig{Batching: runtime.BatchOff})
+	refusedWith(t, spread(t, m, 4*capBytes), runtime.ErrTooLarge)
+	refusedWith(t, errorOf(rt.Load(t.Context(), weighty(2*capBytes), runtime.ModelConfig{Batching: runtime.BatchOff})), nil, "raise its cap")
+	refusedWith(t, spread(t, m, 4*capBytes), runtime.ErrTooLarge)
+}

@@ -147,13 +147,15 @@ func TestASplitRequestWithANaNGetsTheAnswerOfTheWhole(t *testing.T) {
 }
 
 func TestPaddingSpreadsNoNaN(t *testing.T) {
-	// Alone, this sum is infinite. The padding's zeros, times that infinity, would make it NaN.
+	// Alone, the first sum overflows to an infinity. The padding's zeros, times that infinity, would make it NaN.
 	model := modelOf(specList{floatSpec("x", "n", "length"), floatSpec("scale", "n", 1)}, specList{floatSpec("y", "n", 1)},
-		tensor.List{int64Vector("axes", 1)}, tm.Op("Mul", "x scale", "scaled"), tm.Op("ReduceSum", "scaled axes", "y"))
+		tensor.List{int64Vector("axes", 1)},
+		tm.Op("Mul", "scale scale", "second"), tm.Op("Mul", "second second", "fourth"), tm.Op("Mul", "fourth fourth", "eighth"), tm.Op("Mul", "eighth fourth", "twelfth"),
+		tm.Op("Mul", "x twelfth", "scaled"), tm.Op("ReduceSum", "scaled axes", "y"))
 	request := func(length int, scale float64) tensor.List {
 		return tensor.List{opcases.Fill("x", tensor.Float32, []int{1, length}, 2), opcases.Fill("scale", tensor.Float32, []int{1, 1}, scale)}
 	}
-	stats := serveTogether(t, model, runtime.ModelConfig{PadAxis: "length"}, request(5, math.Inf(1)), request(8, 1), request(6, 2), request(7, 3))
+	stats := serveTogether(t, model, runtime.ModelConfig{PadAxis: "length"}, request(5, 60000), request(8, 1), request(6, 2), request(7, 3))
 	if stats.Padding == 0 {
 		t.Errorf("stats: %+v", stats)
 	}

@@ -28,7 +28,7 @@ const (
 
 // Question describes a model and its settings.
 type Question struct {
-	File *onnxfile.Model // nil if unreadable
+	File *onnxfile.Model
 	// Constant returns an initializer's value, also an external one's. If nil, only
 	// those within File are read.
 	Constant func(*onnxfile.Tensor) (tensor.Tensor, error)
@@ -115,9 +115,6 @@ func (q *Question) decide() (Verdict, error) {
 
 // prove completes plan, which gives the inputs' axes, from the graph.
 func (q *Question) prove(plan layout.Layout) (layout.Layout, error) {
-	if q.File == nil {
-		return plan, errors.New("the model's graph could not be read; load it in the ONNX format, or " + proof.CureTrust)
-	}
 	plan, err := proof.Prove(q.model(), plan)
 	if err != nil {
 		return plan, err

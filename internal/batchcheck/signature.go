@@ -40,10 +40,7 @@ func (q *Question) validate() error {
 
 // spec finds an input or an output, wanted or not.
 func (q *Question) spec(name string) (tensor.Spec, bool) {
-	specs := slices.Concat(q.Inputs, q.Outputs)
-	if q.File != nil && q.File.Graph != nil {
-		specs = append(specs, q.File.Graph.Outputs...)
-	}
+	specs := slices.Concat(q.Inputs, q.Outputs, q.File.Graph.Outputs)
 	if i := slices.IndexFunc(specs, func(s tensor.Spec) bool { return s.Name == name }); i >= 0 {
 		return specs[i], true
 	}

@@ -2,9 +2,12 @@ package executor
 
 import (
 	"errors"
+	"math"
 	"slices"
 
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
 // errKeepsLength stops a batch before its run. It is then divided, so no caller sees this.
@@ -38,3 +41,25 @@ func (e *Executor) divide(batch []*sched.Request, err error) int {
 	}
 	return first
 }
+
+// spreadsNaN reports whether a padded run gave a request NaN. Padding is proved harmless only while
+// values stay finite. Where the graph overflows, it can turn more of a request's outputs into NaN.
+func (e *Executor) spreadsNaN(batch []*sched.Request, outputs tensor.List) bool {
+	for i, output := range outputs {
+		if !hasNaN(output) {
+			continue
+		}
+		for j, r := range batch {
+			if r == nil {
+				continue
+			}
+			// The padding's own positions may well hold NaN.
+			if own, err := layout.Cut(output, e.Layout.Outputs[i], e.results[j].start, r.Rows, r.Length); err != nil || hasNaN(own) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func hasNaN(t tensor.Tensor) bool { return layout.AnyFloat(t, math.IsNaN) }

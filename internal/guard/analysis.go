@@ -38,6 +38,8 @@ type analysis struct {
 	// inputsMayBeEmpty is set for the fallback graph, which has no tripwires and so assumes nothing.
 	inputsMayBeEmpty bool
 
+	usedUnquantized map[string]bool // names that anything but a plain QuantizeLinear uses, in any graph
+
 	uses   []*use
 	byNode map[*onnxfile.Node]*use
 	calls  map[call][]fact // the results; nil while the call is being walked
@@ -95,6 +97,7 @@ func (s *scope) set(name string, f fact) fact {
 
 func analyse(m *onnxfile.Model, inputsMayBeEmpty bool) *analysis {
 	a := &analysis{model: m, inputsMayBeEmpty: inputsMayBeEmpty, byNode: map[*onnxfile.Node]*use{}, calls: map[call][]fact{}}
+	a.usedUnquantized = usedUnquantized(m)
 	s := a.enter(nil, m.Graph)
 	for _, spec := range m.Graph.Inputs {
 		initial, hasDefault := s.facts[spec.Name]
@@ -102,7 +105,7 @@ func analyse(m *onnxfile.Model, inputsMayBeEmpty bool) *analysis {
 			continue
 		}
 		// An optional or a sequence can hold an empty tensor without being empty.
-		f := fact{mayBeEmpty: inputsMayBeEmpty || initial.mayBeEmpty || spec.Optional || spec.Type <= tensor.Undefined}
+		f := fact{rankVaries: spec.AnyRank || spec.Type <= tensor.Undefined, mayBeEmpty: inputsMayBeEmpty || initial.mayBeEmpty || spec.Optional || spec.Type <= tensor.Undefined}
 		if !spec.AnyRank && spec.Type > tensor.Undefined {
 			f.dims = make([]int, len(spec.Shape))
 			for axis, size := range spec.Shape {
@@ -114,6 +117,30 @@ func analyse(m *onnxfile.Model, inputsMayBeEmpty bool) *analysis {
 	}
 	a.walk(s, m.Graph.Nodes)
 	return a
+}
+
+func usedUnquantized(m *onnxfile.Model) map[string]bool {
+	used := map[string]bool{}
+	note := func(nodes []*onnxfile.Node) {
+		for _, n := range nodes {
+			for i, name := range n.Inputs {
+				used[name] = used[name] || i > 0 || n.Operator() != "QuantizeLinear" || n.Attribute("block_size") != nil
+			}
+		}
+	}
+	for g := range m.Graphs() {
+		note(g.Nodes)
+		for _, output := range g.Outputs {
+			used[output.Name] = true
+		}
+	}
+	for _, f := range m.Functions {
+		note(f.Nodes)
+		for _, name := range f.Outputs {
+			used[name] = true
+		}
+	}
+	return used
 }
 
 func (a *analysis) enter(outer *scope, g *onnxfile.Graph) *scope {
@@ -165,8 +192,8 @@ func (a *analysis) call(f *onnxfile.Function, arguments []fact) []fact {
 	s, key := newScope(nil, f.ValueInfo), call{function: f}
 	for i, name := range f.Inputs {
 		argument := factAt(arguments, i)
-		s.set(name, fact{typ: argument.typ, mayBeEmpty: argument.mayBeEmpty})
-		key.arguments += fmt.Sprint(argument.typ, argument.mayBeEmpty)
+		s.set(name, fact{typ: argument.typ, rankVaries: argument.rankVaries, mayBeEmpty: argument.mayBeEmpty})
+		key.arguments += fmt.Sprint(argument.typ, argument.rankVaries, argument.mayBeEmpty)
 	}
 	if _, walked := a.calls[key]; !walked {
 		a.calls[key] = nil // ORT refuses a function that calls itself.
@@ -194,6 +221,7 @@ func (a *analysis) controlFlow(s *scope, u *use) {
 			case op == "Scan": // Its states keep their shapes.
 				f = fact{mayBeEmpty: slices.ContainsFunc(u.inputs, func(f fact) bool { return f.mayBeEmpty })}
 			}
+			f.rankVaries = u.rankVaries()
 			inner.set(spec.Name, f)
 		}
 		a.walk(inner, g.Nodes)
@@ -209,10 +237,13 @@ func (a *analysis) controlFlow(s *scope, u *use) {
 			case op == "If" && branch == 0:
 				f = inner.get(g.Outputs[i].Name)
 			case op == "If":
-				f = either(u.outputs[i], inner.get(g.Outputs[i].Name))
+				other := inner.get(g.Outputs[i].Name)
+				f = either(u.outputs[i], other)
+				f.rankVaries = f.rankVaries || other.dims == nil || len(other.dims) != len(u.outputs[i].dims)
 			}
+			f.rankVaries = f.rankVaries || op != "If" && u.rankVaries()
 			u.outputs[i] = f
-			u.outputs[i].assumedFilled = false
+			u.outputs[i].assumedFilled, u.outputs[i].watchedLater = false, false
 		}
 	}
 }
@@ -226,7 +257,7 @@ func (a *analysis) infer(u *use) {
 	}
 	inherited := u.hasEmptyData()
 	for i := range u.outputs {
-		f := fact{typ: u.typeOf(i), maker: op, mayBeEmpty: inherited}
+		f := fact{typ: u.typeOf(i), maker: op, rankVaries: u.rankVaries(), mayBeEmpty: inherited}
 		if i == 0 {
 			f.dims, f.never = u.dimsOf(), u.neverOf(!a.inputsMayBeEmpty)
 		}
@@ -235,6 +266,12 @@ func (a *analysis) infer(u *use) {
 			f.mayBeEmpty = true
 		case emptiness == seldom:
 			f.assumedFilled = !f.mayBeEmpty
+		case op == "QuantizeLinear":
+			f.assumedFilled = u.in(0).watchedLater
+		}
+		// A tripwire would keep ORT from fusing an operator with its quantiser, and so change the rounding.
+		if f.assumedFilled && op != "QuantizeLinear" && !a.usedUnquantized[u.node.Outputs[i]] {
+			f.assumedFilled, f.watchedLater = false, true
 		}
 		u.outputs[i] = f
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // builder writes the checks around one node. It uses only operators, types and attributes
-// that mean the same in every opset that ORT runs.
+// that mean the same in every opset from 7 on.
 type builder struct {
 	*use
 	onnxfile.Insertion
@@ -78,23 +78,19 @@ func (b *builder) failIf(bad, cause string) string {
 	return n.Outputs[0]
 }
 
-// barrier gives a copy of x once condition has been computed. An If is the one node that
-// waits for a value and still keeps all that ORT has inferred about x. No fusion crosses it.
-func (b *builder) barrier(x, condition string) *onnxfile.Node {
-	branch := func(attribute string) *onnxfile.Attribute {
-		name := b.newName()
-		return &onnxfile.Attribute{Name: attribute, Type: onnxfile.AttrGraph, Graph: &onnxfile.Graph{
-			Name:    name,
-			Nodes:   []*onnxfile.Node{{Name: name, OpType: "Identity", Inputs: []string{x}, Outputs: []string{name}}},
-			Outputs: []tensor.Spec{{Name: name}},
-		}}
+// barrier gives x again once one, which is true, has been computed. No fusion crosses it.
+// An If would do for every type, but ORT's optimiser aborts on a branch that takes a dequantised value.
+func (b *builder) barrier(x string, typ tensor.Type, one string) *onnxfile.Node {
+	if typ == tensor.Float32 || typ == tensor.Float64 || typ == tensor.Int32 || typ == tensor.Int64 {
+		return b.add("Mul", []string{x, b.cast(one, typ)})
 	}
-	return b.add("If", []string{condition}, branch("then_branch"), branch("else_branch"))
+	// This hides the shape of x from the optimiser.
+	return b.add("Reshape", []string{x, b.op("Mul", b.op("Shape", x), b.cast(one, tensor.Int64))})
 }
 
 // checkInput keeps the node from running if bad is true.
 func (b *builder) checkInput(i int, bad, cause string) {
-	b.Inputs[i] = b.barrier(b.Inputs[i], b.failIf(bad, cause)).Outputs[0]
+	b.Inputs[i] = b.barrier(b.Inputs[i], b.in(i).typ, b.failIf(bad, cause)).Outputs[0]
 }
 
 // checkOutput keeps output i from its users if the condition that bad makes of it is true.
@@ -107,6 +103,6 @@ func (b *builder) checkOutput(i int, bad func(output string) string, cause strin
 	// The new nodes go first, ahead of any earlier check of this output.
 	later, name := b.After, b.Outputs[i]
 	b.After, b.Outputs[i] = nil, b.newName()
-	b.barrier(b.Outputs[i], b.failIf(bad(b.Outputs[i]), cause)).Outputs[0] = name
+	b.barrier(b.Outputs[i], b.out(i).typ, b.failIf(bad(b.Outputs[i]), cause)).Outputs[0] = name
 	b.After = append(b.After, later...)
 }

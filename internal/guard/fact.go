@@ -18,9 +18,11 @@ type fact struct {
 	never  numbers
 	values []float64 // of a small constant
 
+	rankVaries bool // from one request to another
 	mayBeEmpty bool
 	// assumedFilled marks a value that is not empty only because a tripwire sees to that.
 	assumedFilled bool
+	watchedLater  bool // that tripwire follows its quantiser
 }
 
 var unknown = fact{mayBeEmpty: true}
@@ -41,7 +43,7 @@ func (n numbers) has(kinds numbers) bool { return n&kinds == kinds }
 
 // either returns what holds of both a and b.
 func either(a, b fact) fact {
-	f := fact{never: a.never & b.never, mayBeEmpty: a.mayBeEmpty || b.mayBeEmpty, assumedFilled: a.assumedFilled || b.assumedFilled}
+	f := fact{never: a.never & b.never, rankVaries: a.rankVaries || b.rankVaries, mayBeEmpty: a.mayBeEmpty || b.mayBeEmpty, assumedFilled: a.assumedFilled || b.assumedFilled}
 	if a.typ == b.typ {
 		f.typ = a.typ
 	}

@@ -24,8 +24,12 @@ const (
 	Fallback
 )
 
-// checksDivisorsFrom is the first version of ORT that reports an integer division by zero.
-const checksDivisorsFrom = 25
+const (
+	// checksDivisorsFrom is the first version of ORT that reports an integer division by zero.
+	checksDivisorsFrom = 25
+	// oldestOpset is the first that ORT supports. It runs some older models, but has no arithmetic for their checks.
+	oldestOpset = 7
+)
 
 // Plan holds the checks that one model needs.
 type Plan struct {
@@ -41,6 +45,9 @@ func Unchecked(m *onnxfile.Model) *Plan { return &Plan{model: m} }
 // NewPlan plans the checks of m, for the ORT with this version of the API.
 func NewPlan(m *onnxfile.Model, apiVersion int) *Plan {
 	p := &Plan{model: m}
+	if opset := m.Opset(""); opset > 0 && opset < oldestOpset {
+		return p
+	}
 	fallback, main := analyse(m, true), analyse(m, false)
 	build := func(a *analysis, add func(*builder)) map[*onnxfile.Node]onnxfile.Insertion {
 		insertions := map[*onnxfile.Node]onnxfile.Insertion{}
@@ -134,6 +141,7 @@ var nameSyntax = regexp.MustCompile(`ortlane check \d+\.\d+: (\w+) would ([^;]+)
 
 const (
 	causeTripped = "trip"
+	causeRank    = "work on a tensor of the wrong rank"
 	causeEmpty   = "work on an empty tensor"
 )
 

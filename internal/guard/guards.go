@@ -3,20 +3,39 @@ package guard
 import (
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
 // guards lists what each operator must be kept from. The sweep in this package's tests finds the entries.
-var guards = map[string]func(*builder){}
+var guards = map[string][]func(*builder){}
 
-func guard(operators string, rule func(*builder)) {
+func guard(operators string, rules ...func(*builder)) {
 	for _, op := range operatorsIn(operators) {
-		guards[op] = rule
+		guards[op] = append(guards[op], rules...)
 	}
 }
 
 func init() {
+	// These read axes that their operand may not have.
+	guard("ConvInteger QLinearConv ms.QLinearConv DFT STFT ReverseSequence", ranked(0, 2, anyRank))
+	guard("ConvInteger", ranked(1, 3, anyRank))
+	guard("QLinearConv ms.QLinearConv", ranked(3, 3, anyRank))
+	guard("STFT", ranked(2, 1, 1))
+	guard("MaxRoiPool RoiAlign ms.CropAndResize", ranked(0, 4, 4), ranked(1, 2, 2), ranked(2, 1, 1))
+	guard("ms.AttnLSTM", ranked(0, 3, 3))
+	guard("Multinomial", ranked(0, 2, 2))
+	guard("ms.EmbedLayerNormalization", ranked(0, 2, 2), ranked(8, 2, 2))
+	guard("AffineGrid", ranked(1, 1, 1))
+	guard("Attention", ranked(4, 4, 4), ranked(5, 4, 4))
+	guard("Upsample", func(b *builder) {
+		if scales := len(b.in(1).values); scales > 0 {
+			ranked(0, scales, scales)(b)
+		}
+	})
+	guard("Einsum", einsum)
+
 	// These leave their output unwritten.
 	guard("MatMulInteger ConvInteger ms.FusedMatMul ms.TransposeMatMul ms.DynamicQuantizeMatMul ms.MatMulIntegerToFloat", product(1))
 	guard("QLinearMatMul ms.QGemm", product(3))
@@ -44,7 +63,7 @@ func init() {
 	guard("ml.FeatureVectorizer", func(b *builder) { filled(b.allInputs()...)(b) })
 	guard("Conv ms.FusedConv nchwc.Conv", convolution(1))
 	guard("QLinearConv ms.QLinearConv", convolution(3))
-	guard("ConvTranspose ms.ConvTransposeWithDynamicPads", func(b *builder) { filledButForRows(0)(b); filled(1)(b) })
+	guard("ConvTranspose ms.ConvTransposeWithDynamicPads", filledButForRows(0), filled(1))
 	guard("GlobalAveragePool GlobalMaxPool nchwc.GlobalAveragePool nchwc.GlobalMaxPool InstanceNormalization RoiAlign", filledButForRows(0))
 	guard("RotaryEmbedding ms.RotaryEmbedding ms.MoE ms.QMoE", filledButForRows(0))
 	guard("ms.LinearAttention", filledButForRows(0, 1))
@@ -58,7 +77,7 @@ func init() {
 }
 
 func (b *builder) addGuards() {
-	if rule := guards[b.node.Operator()]; rule != nil {
+	for _, rule := range guards[b.node.Operator()] {
 		rule(b)
 	}
 }
@@ -67,6 +86,33 @@ func ifAttribute(name string, rule func(*builder)) func(*builder) {
 	return func(b *builder) {
 		if b.node.Attribute(name) != nil {
 			rule(b)
+		}
+	}
+}
+
+const anyRank = math.MaxInt16
+
+// ranked refuses input i unless its rank is from least to most.
+func ranked(i, least, most int) func(*builder) {
+	return func(b *builder) {
+		if b.given(i) && b.in(i).rankVaries {
+			rank := b.cast(b.rank(b.Inputs[i]), tensor.Float32)
+			b.checkInput(i, b.op("Or", b.op("Less", rank, scalar(b, float32(least))), b.op("Greater", rank, scalar(b, float32(most)))), causeRank)
+		}
+	}
+}
+
+func einsum(b *builder) {
+	equation := b.node.Attribute("equation")
+	if equation == nil || equation.Ref != "" {
+		return
+	}
+	operands, _, _ := strings.Cut(strings.ReplaceAll(equation.String, " ", ""), "->")
+	for i, axes := range strings.Split(operands, ",") {
+		if letters := strings.ReplaceAll(axes, "...", ""); letters != axes {
+			ranked(i, len(letters), anyRank)(b)
+		} else {
+			ranked(i, len(axes), len(axes))(b)
 		}
 	}
 }
@@ -137,7 +183,8 @@ func matMul(b *builder) {
 func (b *builder) keepFromFusion(inputs ...int) {
 	for _, i := range inputs {
 		if b.in(i).mayBeEmpty {
-			b.Inputs[i] = b.barrier(b.Inputs[i], b.isEmpty(b.Inputs[i])).Outputs[0]
+			empty := b.isEmpty(b.Inputs[i])
+			b.Inputs[i] = b.barrier(b.Inputs[i], b.in(i).typ, b.op("Or", empty, b.op("Not", empty))).Outputs[0]
 		}
 	}
 }
@@ -161,7 +208,7 @@ func concatenation(first, step int) func(*builder) {
 			for _, i := range parts[1:] {
 				differs = b.op("Or", differs, b.op("Not", b.op("Equal", rank, b.rank(b.Inputs[i]))))
 			}
-			b.checkInput(first, differs, "join tensors of different ranks")
+			b.checkInput(first, differs, causeRank)
 		}
 		b.checkOutput(0, func(y string) string {
 			unwritten := b.size(y)

@@ -41,7 +41,7 @@ type runner struct {
 }
 
 func newRunner(t *testing.T) *runner {
-	settings := alloc.Arena{MaxBytes: arenaBytes, FirstChunkBytes: arenaBytes}
+	settings := alloc.Arena{MaxBytes: 2 * arenaBytes, FirstChunkBytes: arenaBytes}
 	r := &runner{t: t, env: orttest.Env(t), unload: func() {}}
 	r.rt = must(runtime.Open(t.Context(), runtime.Config{Devices: []device.Config{{Cores: 1, Arena: settings}}, Logger: slog.New(slog.DiscardHandler)}))
 	arena := must(alloc.Register(r.env, alloc.CPU(), settings))
@@ -57,7 +57,8 @@ func newRunner(t *testing.T) *runner {
 
 // poison fills all of the arena that is free.
 func (r *runner) poison(value byte) {
-	for size, free := arenaBytes/2, arenaBytes-int(must(r.arena.Stats()).InUse); size >= 256; {
+	stats := must(r.arena.Stats())
+	for size, free := arenaBytes/2, int(max(stats.TotalAllocated, arenaBytes)-stats.InUse); size >= 256; {
 		var block *alloc.Buffer
 		if size <= free {
 			block, _ = r.arena.Alloc(size)
@@ -118,14 +119,18 @@ func (r *runner) try(c opcases.Case, trial trial) error {
 	if err := orttest.Compare(answers[0], answers[1], 0, 0); err != nil {
 		return fmt.Errorf("the answer depends on old memory: %w", err)
 	}
-	if unchanged {
-		return r.compareWithPlain(model.Bytes(), feeds, answers[0], nil)
-	}
+	file := must(onnxfile.Parse(model.Bytes()))
 	for i, output := range answers[0] {
 		at := slices.Index(c.Node.Outputs, output.Name())
-		if hasEmpty(answers[0][i:i+1]) && !hasEmpty(trial.inputs) && guard.TakesForFilled(must(onnxfile.Parse(model.Bytes())), at) {
+		if typ := guard.TypeOf(file, at); typ != tensor.Undefined && typ != output.Type() {
+			return fmt.Errorf("%v was taken for %v", output, typ)
+		}
+		if hasEmpty(answers[0][i:i+1]) && !hasEmpty(trial.inputs) && guard.TakesForFilled(file, at) {
 			return fmt.Errorf("%v is empty, although no input is", output)
 		}
+	}
+	if unchanged {
+		return r.compareWithPlain(model.Bytes(), feeds, answers[0], nil)
 	}
 	return nil
 }

@@ -31,7 +31,9 @@ var (
 // hasEmptyData reports whether an input may make the outputs empty by being so.
 func (u *use) hasEmptyData() bool {
 	switch op := u.node.Operator(); {
-	case op == "Shape", op == "Size", op == "ConstantOfShape":
+	case op == "Shape":
+		return u.in(0).rankVaries // A scalar has no axes.
+	case op == "Size", op == "ConstantOfShape":
 		return false
 	case sizedByFirstInput[op], strings.HasPrefix(op, "Reduce"):
 		return u.in(0).mayBeEmpty
@@ -39,6 +41,20 @@ func (u *use) hasEmptyData() bool {
 		return !slices.ContainsFunc(u.inputs, func(f fact) bool { return !f.mayBeEmpty })
 	}
 	return slices.ContainsFunc(u.inputs, func(f fact) bool { return f.mayBeEmpty })
+}
+
+// rankVaries reports whether requests can give the outputs different ranks.
+func (u *use) rankVaries() bool {
+	isInput := func(i int) bool { return u.given(i) && u.in(i).maker == "" && u.in(i).values == nil }
+	switch op := u.node.Operator(); {
+	case op == "Squeeze" && u.operand(1, "axes") == nil, op == "ConstantOfShape" && isInput(0):
+		return true
+	case (op == "Reshape" || op == "Expand" || op == "Unsqueeze" || strings.HasPrefix(op, "Reduce")) && isInput(1):
+		return true
+	case op == "Reshape":
+		return u.in(1).rankVaries
+	}
+	return slices.ContainsFunc(u.inputs, func(f fact) bool { return f.rankVaries })
 }
 
 // emptiness judges output i.

@@ -29,7 +29,7 @@ const (
 )
 
 func trialsOf(c opcases.Case) (trials []trial) {
-	changes := slices.Concat([]tensor.List{c.Inputs}, withAxesOf(0, c.Inputs), withAxesOf(1, c.Inputs), withExtremeIntegers(c.Inputs))
+	changes := slices.Concat([]tensor.List{c.Inputs}, withAxesOf(0, c.Inputs), withAxesOf(1, c.Inputs), withOtherRanks(c.Inputs), withExtremeIntegers(c.Inputs))
 	for _, form := range []form{direct, computed, constants} {
 		seen := map[string]bool{}
 		for _, inputs := range changes {
@@ -92,6 +92,19 @@ func withAxesOf(newSize int, inputs tensor.List) (changed []tensor.List) {
 	return changed
 }
 
+// withOtherRanks gives each input an axis more, an axis less and none.
+func withOtherRanks(inputs tensor.List) (changed []tensor.List) {
+	for i, input := range inputs {
+		for _, shape := range [][]int{append([]int{1}, input.Shape()...), input.Shape()[min(1, input.Rank()):], nil} {
+			list := slices.Clone(inputs)
+			list[i] = tensor.Zeros(input.Name(), input.Type(), shape...)
+			copy(list[i].Bytes(), input.Bytes())
+			changed = append(changed, list)
+		}
+	}
+	return changed
+}
+
 // withExtremeIntegers fills each integer input with extremes, also beside a first input of the lowest value.
 func withExtremeIntegers(inputs tensor.List) (changed []tensor.List) {
 	fill := func(list tensor.List, i int, v float64) tensor.List {
@@ -121,6 +134,8 @@ func (trial trial) model(c opcases.Case) (m tm.Model, feeds tensor.List) {
 	for i, input := range trial.inputs {
 		name, axes := input.Name(), slices.Repeat([]any{-1}, input.Rank())
 		switch {
+		case input.Rank() != c.Inputs[i].Rank() && !slices.Contains(c.Constants, name): // ORT would refuse a model that declared this.
+			m.Inputs, feeds = append(m.Inputs, tm.AnyRank(name, input.Type())), append(feeds, input)
 		case slices.Contains(c.Constants, name), trial.form == constants && i > 0:
 			m.Initializers = append(m.Initializers, input)
 		case trial.form == constants: // Only the axes that have changed are dynamic.

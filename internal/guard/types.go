@@ -17,6 +17,7 @@ var (
 	typedBy = map[string]int{
 		"CastLike": 1, "Where": 1, "OneHot": 2, "DequantizeLinear": 1, "QLinearConv": 7, "QLinearMatMul": 7,
 		"com.microsoft.DequantizeLinear": 1, "com.microsoft.EmbedLayerNormalization": 2, "com.microsoft.GatherBlockQuantized": 2,
+		"com.microsoft.QLinearConcat": 1,
 	}
 	// The first output of all other standard operators has the type of the first input.
 	typedOtherwise = setOf("Bernoulli BitCast BlackmanWindow ConcatFromSequence DynamicQuantizeLinear EyeLike HammingWindow HannWindow " +
@@ -35,7 +36,7 @@ func (u *use) typeOf(i int) tensor.Type {
 		return tensor.Int64
 	case i == 1 && (classifiers[op] || op == "DynamicQuantizeLinear"), i == 0 && givesFloat[op]:
 		return tensor.Float32
-	case i > 0 && op != "Split" && (op == "Dropout" || !isFloat(first) || typedOtherwise[op] || u.node.Domain != ""):
+	case i > 0 && op != "Split" && op != "LSTM" && op != "GRU" && op != "RNN":
 		return tensor.Undefined
 	case givesBool[op]:
 		return tensor.Bool

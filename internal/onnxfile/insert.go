@@ -7,7 +7,7 @@ import (
 )
 
 // Insertion puts new nodes around one of a model's own, and gives that other inputs and outputs.
-// The new nodes are of the standard domain. Their attributes are integers, graphs, or tensors from [NewTensor].
+// The new nodes are of the standard domain. Their attributes are integers, or tensors from [NewTensor].
 type Insertion struct {
 	Before, After   []*Node
 	Inputs, Outputs []string // as many as the node has
@@ -73,11 +73,8 @@ func (n *Node) encode() (b []byte) {
 
 func (a *Attribute) encode() []byte {
 	b := appendNumber(appendBlock(nil, 1, []byte(a.Name)), 20, int64(a.Type))
-	switch a.Type {
-	case AttrTensor:
+	if a.Type == AttrTensor {
 		return appendBlock(b, 5, a.Tensor.encode())
-	case AttrGraph:
-		return appendBlock(b, 6, a.Graph.encode())
 	}
 	return appendNumber(b, 3, a.Int)
 }
@@ -87,15 +84,4 @@ func (t *Tensor) encode() (b []byte) {
 		b = appendNumber(b, 1, int64(dim))
 	}
 	return appendBlock(appendNumber(b, 2, int64(t.Type)), rawData, t.data[t.raw.start:t.raw.end])
-}
-
-// encode leaves the types of the outputs for ORT to infer.
-func (g *Graph) encode() (b []byte) {
-	for _, message := range encodeAll(g.Nodes) {
-		b = appendBlock(b, 1, message)
-	}
-	for _, output := range g.Outputs {
-		b = appendBlock(b, 12, appendBlock(nil, 1, []byte(output.Name)))
-	}
-	return appendBlock(b, 2, []byte(g.Name))
 }

@@ -27,26 +27,7 @@ func (r *Request) MayBePadded(l *layout.Layout) bool {
 
 // hasExtremes reports whether t holds a NaN, an infinity or a float above maxPaddedFloat in size.
 func hasExtremes(t tensor.Tensor) bool {
-	switch t.Type() {
-	case tensor.Float32:
-		return hasAny(t, isExtreme[float32])
-	case tensor.Float64:
-		return hasAny(t, isExtreme[float64])
-	case tensor.Float16:
-		return hasAny(t, func(f tensor.F16) bool { return isExtreme(f.Float32()) })
-	case tensor.BFloat16:
-		return hasAny(t, func(f tensor.BF16) bool { return isExtreme(f.Float32()) })
-	}
-	return false
-}
-
-func isExtreme[T float32 | float64](f T) bool {
-	return math.IsNaN(float64(f)) || math.Abs(float64(f)) > maxPaddedFloat
-}
-
-func hasAny[T tensor.Element](t tensor.Tensor, test func(T) bool) bool {
-	data, _ := tensor.Data[T](t) // The caller has checked the type.
-	return slices.ContainsFunc(data, test)
+	return layout.AnyFloat(t, func(v float64) bool { return math.IsNaN(v) || math.Abs(v) > maxPaddedFloat })
 }
 
 // ones holds the bytes of 1 in each type that a mask can have.

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
@@ -30,6 +31,31 @@ func (s *Supervisor) reclaim() int64 {
 	return stats.TotalAllocated
 }
 
+var errNoRoomForWeights = errors.New("the arena has no room for the model's weights; raise its cap")
+
+// restoreCap follows the building of a session. ORT counts weights towards the cap without
+// holding them to it, and once an arena is over its cap, it grants every allocation.
+func (s *Supervisor) restoreCap() error {
+	stats, err := s.ArenaStats()
+	if err != nil || !overCap(stats) {
+		return err
+	}
+	if err := s.shrink(); err != nil {
+		return err
+	}
+	switch stats, err = s.ArenaStats(); {
+	case err != nil:
+		return err
+	case stats.InUse > stats.Limit:
+		return fmt.Errorf("%w: %d bytes are in use, and the cap is %d", errNoRoomForWeights, stats.InUse, stats.Limit)
+	case overCap(stats):
+		s.logger.Warn("the arena's cap does not hold until runs end; if FirstChunkBytes is set, leave room for weights beside it", "held", stats.TotalAllocated, "cap", stats.Limit)
+	}
+	return nil
+}
+
+func overCap(stats alloc.Stats) bool { return stats.Limit > 0 && stats.TotalAllocated > stats.Limit }
+
 // ShrinkArena gives the arena's idle regions back to the system.
 func (s *Supervisor) ShrinkArena() error { return s.ask(s.shrink) }
 
@@ -53,6 +79,8 @@ func (s *Supervisor) shrinkIfIdle() {
 	stats, err := s.arena.Stats()
 	switch {
 	case err != nil:
+	case overCap(stats):
+		err = s.shrink()
 	case stats.NumAllocs != s.idle.allocations || stats.InUse != s.idle.inUse:
 		s.idle = idleWatch{allocations: stats.NumAllocs, inUse: stats.InUse}
 	case !s.idle.shrunk:

@@ -115,9 +115,16 @@ func (p *Placement) newSession(ctx context.Context, model *session.Model, option
 		err = cudalibs.Explain(err)
 	}
 	if err != nil && strings.Contains(err.Error(), "is smaller than requested bytes") {
-		err = fmt.Errorf("the arena has no room for the model's weights; raise its cap: %w", err)
+		err = fmt.Errorf("%w: %w", errNoRoomForWeights, err)
 	}
-	return built, err
+	if err != nil {
+		return nil, err
+	}
+	if err := s.restoreCap(); err != nil {
+		built.Close()
+		return nil, err
+	}
+	return built, nil
 }
 
 func (p *Placement) sessionOptions(threads int) session.Options {

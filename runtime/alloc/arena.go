@@ -27,7 +27,7 @@ const (
 // two, and its other fields leave ONNX Runtime's defaults.
 type Arena struct {
 	// MaxBytes caps the arena's growth: an allocation beyond it fails at once.
-	// It is no limit on the process, and weights may go around it. On the CPU, 0 means half
+	// It is no limit on the process, and shared weights lie outside it. On the CPU, 0 means half
 	// of the container's or the machine's memory, and on a GPU no cap.
 	MaxBytes int
 	Growth   Growth

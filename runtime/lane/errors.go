@@ -59,7 +59,7 @@ func explainCheck(check error, inputs tensor.List) error {
 	case !refused:
 		return check
 	case !refusal.Empty:
-		return fmt.Errorf("%w; send other values", refusal)
+		return fmt.Errorf("%w; send other inputs", refusal)
 	case at < 0:
 		return mismatch("%v; send inputs of which the graph leaves something, such as longer ones", refusal)
 	}

@@ -17,7 +17,6 @@
 package proof
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -138,9 +137,6 @@ func (m Model) maskCandidates(plan layout.Layout) []int {
 }
 
 func (p *prover) walk() error {
-	if p.File == nil || p.File.Graph == nil {
-		return errors.New("the model has no graph")
-	}
 	if p.plan.Padded {
 		p.plan.MinPadLength = 1
 	}
