@@ -25,7 +25,7 @@ func expect(t *testing.T, v Verdict, batched, padded bool, reason string) {
 
 func TestBatchOnSkipsTheCheck(t *testing.T) {
 	s := written(t, "x[B,4] -> y | y = Softmax x axis=0")
-	s.Mode, s.File = On, nil
+	s.Mode = On
 	if expect(t, s.check(t), true, false, ""); s.runs != 0 {
 		t.Errorf("the model was run %d times", s.runs)
 	}
