@@ -20,7 +20,7 @@ var (
 // contain runs one step of one request, so that a panic in it fails that request alone.
 func contain(step func() error) error {
 	err := catch.Error(step)
-	if errors.Is(err, catch.ErrPanic) {
+	if err != nil && errors.Is(err, catch.ErrPanic) {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	return err
