@@ -154,11 +154,15 @@ func inEveryPlace(t *testing.T, model tm.Model) map[string]string {
 	}
 	called.Functions = []tm.Function{{Domain: "local", Name: "All", Inputs: inputs, Outputs: outputs, Nodes: model.Nodes}}
 	called.Nodes = []tm.Node{{Domain: "local", Op: "All", Inputs: inputs, Outputs: outputs}}
-	paths := map[string]string{"main": model.Write(t), "branch": branch.Write(t), "function": called.Write(t), "ort": filepath.Join(t.TempDir(), "model.ort")}
-	saver, err := orttest.Env(t).NewSession(t.Context(), paths["branch"], cgo.SessionOptions{OptimizedModelPath: paths["ort"]})
+	return map[string]string{"main": model.Write(t), "branch": branch.Write(t), "function": called.Write(t), "ort": inORTFormat(t, branch.Write(t))}
+}
+
+func inORTFormat(t *testing.T, path string) string {
+	saved := filepath.Join(t.TempDir(), "model.ort")
+	saver, err := orttest.Env(t).NewSession(t.Context(), path, cgo.SessionOptions{OptimizedModelPath: saved})
 	succeeds(t, err)
 	saver.Close()
-	return paths
+	return saved
 }
 
 // Without the guards, ORT ends the test's process or answers with another request's memory.
@@ -206,12 +210,28 @@ func TestARequestThatORTCannotRunFailsAlone(t *testing.T) {
 			tm.Op("Concat", "a b", "y", tm.Int("axis", -1))),
 		tensor.List{tm.Random(1, "a", 1, 2), tm.Random(2, "b", 1, 3)}, tensor.List{tm.Random(1, "a", 2, 0), tm.Random(2, "b", 3)}, runtime.ErrRunFailed,
 	}
+	for name, c := range map[string]struct {
+		newAxis int
+		bad     []int
+		kind    error
+	}{"": {0, []int{0, 2}, runtime.ErrInvalidInput}, " on a new axis": {1, []int{1, 0}, runtime.ErrInvalidInput}, " of ranks": {0, []int{0}, runtime.ErrRunFailed}} {
+		examples["ConcatFromSequence"+name] = example{
+			modelOf(specList{tm.AnyRank("a", tensor.Float32), tm.AnyRank("b", tensor.Float32)}, specList{tm.AnyRank("y", tensor.Float32)}, nil,
+				tm.Op("SequenceConstruct", "a b", "both"), tm.Op("ConcatFromSequence", "both", "y", tm.Int("axis", 1), tm.Int("new_axis", c.newAxis))),
+			tensor.List{tm.Random(1, "a", 1, 2), tm.Random(2, "b", 1, 2)}, tensor.List{tm.Random(1, "a", 1, 2), tm.Random(2, "b", c.bad...)}, c.kind,
+		}
+	}
+	examples["Einsum"] = example{
+		modelOf(specList{floatSpec("x", "n"), tm.Spec("shape", tensor.Int32, "rank")}, specList{tm.AnyRank("y", tensor.Float32)}, nil,
+			tm.Op("Cast", "shape", "wide", tm.Int("to", int(tensor.Int64))), tm.Op("Reshape", "x wide", "shaped"), tm.Op("Einsum", "shaped", "y", tm.String("equation", "ij->i"))),
+		tensor.List{tm.Random(1, "x", 4), tensor.New("shape", []int32{2, 2}, 2)}, tensor.List{tm.Random(1, "x", 4), tensor.New("shape", []int32{4}, 1)}, runtime.ErrRunFailed,
+	}
 	rt := open(t)
 	for name, e := range examples {
 		plain := orttest.Plain(t, e.model.Write(t))
 		for place, path := range inEveryPlace(t, e.model) {
 			t.Run(name+"/"+place, func(t *testing.T) {
-				m := loadOn(t, rt, path, runtime.ModelConfig{Batching: runtime.BatchOn})
+				m := loadOn(t, rt, path, runtime.ModelConfig{})
 				defer m.Close()
 				var callers errgroup.Group
 				for caller := range 24 {
@@ -270,4 +290,36 @@ func TestChecksLeaveAQuantisedModelItsAnswers(t *testing.T) {
 	inferLikePlain(t, m, plain, tm.Random(1, "x", 3, 2, 40))
 	got, err := m.Infer(t.Context(), tm.Random(1, "x", 1, 2, 2))
 	succeeds(t, errors.Join(err, orttest.Compare(got, tensor.List{tensor.Zeros("y", tensor.Float32, 1, 2, 2)}, 0, 0)))
+}
+
+func TestASumThatORTWouldFuseIntoANormalisationMayBeEmpty(t *testing.T) {
+	model := modelOf(specList{floatSpec("a", "n", "length", 4), floatSpec("b", "n", "length", 4)}, specList{floatSpec("y", "n", "length", 4)},
+		tensor.List{tm.Random(1, "scale", 4), tm.Random(2, "shift", 4)},
+		tm.Op("Add", "a b", "sum"), tm.Op("Dropout", "sum", "kept"), tm.Op("LayerNormalization", "kept scale shift", "y"))
+	m, _ := load(t, model, runtime.ModelConfig{})
+	got, err := m.Infer(t.Context(), tm.Random(3, "a", 1, 2, 4), tm.Random(4, "b", 0, 2, 4))
+	succeeds(t, errors.Join(err, orttest.Compare(got, tensor.List{tensor.Zeros("y", tensor.Float32, 0, 2, 4)}, 0, 0)))
+}
+
+func TestAModelOfAnOldOpsetGetsGuards(t *testing.T) {
+	model := modelOf(specList{floatSpec("x", "n", 2)}, specList{floatSpec("y", "n", 2)}, nil,
+		tm.Op("ai.onnx.ml.FeatureVectorizer", "x", "y", tm.Ints("inputdimensions", 2)))
+	model.Opsets[""] = 1
+	m, _ := load(t, model, runtime.ModelConfig{})
+	if got, err := m.Infer(t.Context(), tm.Random(1, "x", 0, 2)); err != nil || fmt.Sprint(got) != `["y" float32[0 2]]` {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestAnORTFileThatCannotBeConvertedStillRuns(t *testing.T) {
+	constant := func(v float32) tm.Graph {
+		return tm.Graph{Initializers: tensor.List{tensor.New("c", []float32{v}, 1)}, Outputs: specList{floatSpec("c", 1)}}
+	}
+	model := modelOf(specList{tm.Spec("x", tensor.Bool, "n")}, specList{floatSpec("y", 1)}, nil,
+		tm.Op("If", "x", "y", tm.Subgraph("then_branch", constant(1)), tm.Subgraph("else_branch", constant(2))))
+	m := loadOn(t, open(t), inORTFormat(t, model.Write(t)), runtime.ModelConfig{})
+	inferLikePlain(t, m, orttest.Plain(t, model.Write(t)), tensor.New("x", []bool{false}, 1))
+	if stats := m.Stats(); stats.Batched || !strings.Contains(stats.Reason, "ONNX format") {
+		t.Errorf("stats: %+v", stats)
+	}
 }

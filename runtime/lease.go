@@ -200,7 +200,11 @@ func (l *Lease) run(ctx context.Context) (tensor.List, error) {
 			return nil, err
 		}
 	}
-	return l.placement.Fallback().Run(ctx, l.arranged)
+	fallback := l.placement.Fallback()
+	if !fallback.Ready() {
+		l.cores.Without(func() { fallback.Await(ctx) })
+	}
+	return fallback.Run(ctx, l.arranged)
 }
 
 func (l *Lease) refusal(ctx context.Context) error {

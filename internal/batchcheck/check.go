@@ -115,6 +115,9 @@ func (q *Question) decide() (Verdict, error) {
 
 // prove completes plan, which gives the inputs' axes, from the graph.
 func (q *Question) prove(plan layout.Layout) (layout.Layout, error) {
+	if len(q.File.Graph.Outputs) == 0 {
+		return plan, errors.New("the model's graph could not be read; load it in the ONNX format")
+	}
 	plan, err := proof.Prove(q.model(), plan)
 	if err != nil {
 		return plan, err

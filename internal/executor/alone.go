@@ -15,6 +15,9 @@ import (
 type Fallback interface {
 	// Needed reports whether inputs must not reach the lane.
 	Needed(inputs tensor.List) bool
+	// Ready reports whether Run would start at once, and Await waits for that.
+	Ready() bool
+	Await(ctx context.Context)
 	Run(ctx context.Context, inputs tensor.List) (tensor.List, error)
 }
 
@@ -31,6 +34,11 @@ func RunAlone(ctx context.Context, l Lane, fallback Fallback, inputs tensor.List
 
 // runOnFallback follows a lone request's run that has tripped.
 func (e *Executor) runOnFallback(batch []*sched.Request) error {
+	if !e.Fallback.Ready() {
+		if e.withoutCores(batch, e.Fallback.Await); len(e.dropCancelled(batch)) == 0 {
+			return nil
+		}
+	}
 	r := batch[0]
 	if e.Layout.FixedRows > 0 && !r.Whole {
 		return e.runFilled(batch, e.Layout.FixedRows, e.Fallback.Run)

@@ -63,7 +63,7 @@ func (e *Executor) Succeeded() bool { return e.succeeded }
 
 // Run finishes every request of batch, even if the lane panics.
 func (e *Executor) Run(batch []*sched.Request) error {
-	if recovered := catch.Panic(func() { e.solve(e.giveWay(batch)) }); recovered != nil {
+	if recovered := catch.Panic(func() { e.solve(batch) }); recovered != nil {
 		e.fault = recovered.AsError()
 		err := fmt.Errorf("%w: the lane panicked (%v) and is being replaced; try again", sched.ErrUnavailable, recovered.Value)
 		e.abandon(batch, err)
@@ -79,7 +79,7 @@ func (e *Executor) solve(batch []*sched.Request) {
 	if len(batch) == 0 {
 		return
 	}
-	err := e.attempt(batch)
+	batch, err := e.attemptInTurn(batch)
 	if err != nil {
 		batch = e.unpack(batch)
 	}

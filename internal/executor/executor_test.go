@@ -284,7 +284,8 @@ func TestARefusalWaitsOnlyForANeighbourThatMayBeItsCause(t *testing.T) {
 	}{
 		{60, []int64{101}, sched.ErrTooLarge, 1, false},
 		{5, []int64{70, 70}, sched.ErrTooLarge, 2, false},
-		{60, []int64{70}, sched.ErrUnavailable, 2, true},
+		{20, slices.Repeat([]int64{1}, 200), sched.ErrTooLarge, 2, false},
+		{60, []int64{70}, sched.ErrUnavailable, 3, true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			runs := 0

@@ -19,7 +19,7 @@ func (u *use) out(i int) fact { return factAt(u.outputs, i) }
 
 func factAt(facts []fact, i int) fact {
 	if i >= len(facts) {
-		return fact{}
+		return fact{absent: true}
 	}
 	return facts[i]
 }
@@ -38,7 +38,7 @@ type analysis struct {
 	// inputsMayBeEmpty is set for the fallback graph, which has no tripwires and so assumes nothing.
 	inputsMayBeEmpty bool
 
-	usedUnquantized map[string]bool // names that anything but a plain QuantizeLinear uses, in any graph
+	usedUnquantized map[string]bool // names that anything but a QuantizeLinear to bytes uses, in any graph
 
 	uses   []*use
 	byNode map[*onnxfile.Node]*use
@@ -59,7 +59,7 @@ type scope struct {
 
 // newScope takes only types from declarations: ORT checks those, but not declared shapes.
 func newScope(outer *scope, declarations ...[]tensor.Spec) *scope {
-	s := &scope{outer: outer, facts: map[string]fact{"": {}}, declared: map[string]tensor.Type{}}
+	s := &scope{outer: outer, facts: map[string]fact{"": {absent: true}}, declared: map[string]tensor.Type{}}
 	for _, spec := range slices.Concat(declarations...) {
 		if !spec.Optional {
 			s.declared[spec.Name] = spec.Type
@@ -113,6 +113,7 @@ func analyse(m *onnxfile.Model, inputsMayBeEmpty bool) *analysis {
 			}
 			f.mayBeEmpty = f.mayBeEmpty && slices.ContainsFunc(spec.Shape, func(size int) bool { return size <= 0 }) || spec.Optional
 		}
+		f.shapeVaries = f.dims == nil || slices.Contains(spec.Shape, -1)
 		s.set(spec.Name, f)
 	}
 	a.walk(s, m.Graph.Nodes)
@@ -120,11 +121,17 @@ func analyse(m *onnxfile.Model, inputsMayBeEmpty bool) *analysis {
 }
 
 func usedUnquantized(m *onnxfile.Model) map[string]bool {
-	used := map[string]bool{}
+	used, bytes := map[string]bool{}, map[string]bool{}
+	for t := range m.Tensors() {
+		bytes[t.Name] = t.Type == tensor.Uint8 || t.Type == tensor.Int8
+	}
+	isPlainQuantizer := func(n *onnxfile.Node) bool {
+		return n.Operator() == "QuantizeLinear" && n.Attribute("block_size") == nil && len(n.Inputs) == 3 && n.Inputs[2] != "" && bytes[n.Inputs[2]]
+	}
 	note := func(nodes []*onnxfile.Node) {
 		for _, n := range nodes {
 			for i, name := range n.Inputs {
-				used[name] = used[name] || i > 0 || n.Operator() != "QuantizeLinear" || n.Attribute("block_size") != nil
+				used[name] = used[name] || i > 0 || !isPlainQuantizer(n)
 			}
 		}
 	}
@@ -192,8 +199,8 @@ func (a *analysis) call(f *onnxfile.Function, arguments []fact) []fact {
 	s, key := newScope(nil, f.ValueInfo), call{function: f}
 	for i, name := range f.Inputs {
 		argument := factAt(arguments, i)
-		s.set(name, fact{typ: argument.typ, rankVaries: argument.rankVaries, mayBeEmpty: argument.mayBeEmpty})
-		key.arguments += fmt.Sprint(argument.typ, argument.rankVaries, argument.mayBeEmpty)
+		argument.maker, argument.dims, argument.values, argument.never, argument.watchedLater = "", nil, nil, 0, false
+		key.arguments += fmt.Sprint(s.set(name, argument))
 	}
 	if _, walked := a.calls[key]; !walked {
 		a.calls[key] = nil // ORT refuses a function that calls itself.
@@ -221,7 +228,7 @@ func (a *analysis) controlFlow(s *scope, u *use) {
 			case op == "Scan": // Its states keep their shapes.
 				f = fact{mayBeEmpty: slices.ContainsFunc(u.inputs, func(f fact) bool { return f.mayBeEmpty })}
 			}
-			f.rankVaries = u.rankVaries()
+			f.shapeVaries, f.rankVaries = true, u.rankVaries()
 			inner.set(spec.Name, f)
 		}
 		a.walk(inner, g.Nodes)
@@ -241,6 +248,7 @@ func (a *analysis) controlFlow(s *scope, u *use) {
 				f = either(u.outputs[i], other)
 				f.rankVaries = f.rankVaries || other.dims == nil || len(other.dims) != len(u.outputs[i].dims)
 			}
+			f.shapeVaries = true
 			f.rankVaries = f.rankVaries || op != "If" && u.rankVaries()
 			u.outputs[i] = f
 			u.outputs[i].assumedFilled, u.outputs[i].watchedLater = false, false
@@ -257,7 +265,7 @@ func (a *analysis) infer(u *use) {
 	}
 	inherited := u.hasEmptyData()
 	for i := range u.outputs {
-		f := fact{typ: u.typeOf(i), maker: op, rankVaries: u.rankVaries(), mayBeEmpty: inherited}
+		f := fact{typ: u.typeOf(i), maker: op, shapeVaries: u.shapeVaries(i), rankVaries: u.rankVaries(), mayBeEmpty: inherited}
 		if i == 0 {
 			f.dims, f.never = u.dimsOf(), u.neverOf(!a.inputsMayBeEmpty)
 		}

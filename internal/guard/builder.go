@@ -61,7 +61,10 @@ func (b *builder) reduce(op, x string) string {
 // size is not the operator Size, which lacks some types and is never folded into a constant.
 func (b *builder) size(x string) string { return b.reduce("ReduceProd", b.op("Shape", x)) }
 
-func (b *builder) rank(x string) string    { return b.size(b.op("Shape", x)) }
+func (b *builder) rank(x string) string { return b.size(b.op("Shape", x)) }
+func (b *builder) dim(x string, axis int64) string {
+	return b.op("Gather", b.op("Shape", x), scalar(b, axis))
+}
 func (b *builder) isZero(x string) string  { return b.op("Not", b.cast(x, tensor.Bool)) }
 func (b *builder) isEmpty(x string) string { return b.isZero(b.size(x)) }
 
@@ -72,6 +75,7 @@ func (b *builder) count(conditions string) string {
 func (b *builder) anyOf(conditions string) string { return b.cast(b.count(conditions), tensor.Bool) }
 
 // failIf fails the run if the scalar bad is true, by an index out of range. Otherwise it gives true.
+// ORT runs it even if nothing uses that, but at no certain time.
 func (b *builder) failIf(bad, cause string) string {
 	n := b.add("Gather", []string{b.constant(tensor.New("", []bool{true}, 1)), b.cast(bad, tensor.Int64)})
 	n.Name += fmt.Sprintf(": %s would %s;", b.node.OpType, cause)

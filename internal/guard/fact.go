@@ -18,14 +18,16 @@ type fact struct {
 	never  numbers
 	values []float64 // of a small constant
 
-	rankVaries bool // from one request to another
-	mayBeEmpty bool
+	absent      bool // an optional input that is left out, here or by a function's caller
+	shapeVaries bool // from one request to another
+	rankVaries  bool
+	mayBeEmpty  bool
 	// assumedFilled marks a value that is not empty only because a tripwire sees to that.
 	assumedFilled bool
 	watchedLater  bool // that tripwire follows its quantiser
 }
 
-var unknown = fact{mayBeEmpty: true}
+var unknown = fact{shapeVaries: true, mayBeEmpty: true}
 
 // numbers is a set of kinds of numbers.
 type numbers uint8
@@ -43,14 +45,15 @@ func (n numbers) has(kinds numbers) bool { return n&kinds == kinds }
 
 // either returns what holds of both a and b.
 func either(a, b fact) fact {
-	f := fact{never: a.never & b.never, rankVaries: a.rankVaries || b.rankVaries, mayBeEmpty: a.mayBeEmpty || b.mayBeEmpty, assumedFilled: a.assumedFilled || b.assumedFilled}
+	if a.absent || b.absent {
+		return fact{absent: true}
+	}
+	f := fact{never: a.never & b.never, shapeVaries: a.shapeVaries || b.shapeVaries, rankVaries: a.rankVaries || b.rankVaries, mayBeEmpty: a.mayBeEmpty || b.mayBeEmpty, assumedFilled: a.assumedFilled || b.assumedFilled}
 	if a.typ == b.typ {
 		f.typ = a.typ
 	}
-	if a.maker == b.maker || a.maker == "Add" {
+	if a.maker == b.maker {
 		f.maker = a.maker
-	} else if b.maker == "Add" {
-		f.maker = b.maker
 	}
 	if b.dims != nil && slices.Equal(a.dims, b.dims) {
 		f.dims = a.dims
@@ -154,7 +157,7 @@ func (u *use) operand(i int, attribute string, absent ...float64) []float64 {
 	return u.attribute(attribute, absent...)
 }
 
-func (u *use) given(i int) bool { return i < len(u.node.Inputs) && u.node.Inputs[i] != "" }
+func (u *use) given(i int) bool { return !u.in(i).absent }
 
 var domains = strings.NewReplacer("ms.", "com.microsoft.", "ml.", "ai.onnx.ml.", "nchwc.", "com.microsoft.nchwc.")
 

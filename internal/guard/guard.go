@@ -27,7 +27,7 @@ const (
 const (
 	// checksDivisorsFrom is the first version of ORT that reports an integer division by zero.
 	checksDivisorsFrom = 25
-	// oldestOpset is the first that ORT supports. It runs some older models, but has no arithmetic for their checks.
+	// oldestOpset has the arithmetic of the checks. Those older operators that ORT runs mean the same in it.
 	oldestOpset = 7
 )
 
@@ -45,9 +45,6 @@ func Unchecked(m *onnxfile.Model) *Plan { return &Plan{model: m} }
 // NewPlan plans the checks of m, for the ORT with this version of the API.
 func NewPlan(m *onnxfile.Model, apiVersion int) *Plan {
 	p := &Plan{model: m}
-	if opset := m.Opset(""); opset > 0 && opset < oldestOpset {
-		return p
-	}
 	fallback, main := analyse(m, true), analyse(m, false)
 	build := func(a *analysis, add func(*builder)) map[*onnxfile.Node]onnxfile.Insertion {
 		insertions := map[*onnxfile.Node]onnxfile.Insertion{}
@@ -89,7 +86,7 @@ func (p *Plan) Apply(g Graph) []byte {
 	if len(p.graphs[g]) == 0 {
 		return p.model.Bytes()
 	}
-	return p.model.Insert(p.graphs[g])
+	return p.model.Insert(p.graphs[g], oldestOpset)
 }
 
 // upstreamOf returns a test of whether a node's results may reach any of targets.

@@ -41,6 +41,9 @@ func init() {
 	guard("QLinearMatMul ms.QGemm", product(3))
 	guard("Concat", concatenation(0, 1))
 	guard("ms.QLinearConcat", concatenation(2, 3))
+	guard("ConcatFromSequence", concatFromSequence)
+	guard("RotaryEmbedding ms.RotaryEmbedding ms.MRotaryEmbedding", rotation)
+	guard("ms.MultiHeadAttention", pastValues)
 	guard("ms.WordConvEmbedding", wordEmbedding)
 	// ORT's optimiser may turn these into one of the others.
 	guard("MatMul", matMul)
@@ -49,11 +52,7 @@ func init() {
 			b.keepFromFusion(0, 1)
 		}
 	})
-	guard("LayerNormalization SimplifiedLayerNormalization RMSNormalization ReduceMean", func(b *builder) {
-		if b.in(0).maker == "Add" {
-			b.keepFromFusion(0)
-		}
-	})
+	guard("LayerNormalization SimplifiedLayerNormalization RMSNormalization ReduceMean", func(b *builder) { b.keepFromFusion(0) })
 
 	// These end the process, or never return.
 	guard("LSTM GRU ms.DynamicQuantizeLSTM ms.QAttention ms.GroupQueryAttention ms.SparseAttention", filled(0))
@@ -220,6 +219,29 @@ func concatenation(first, step int) func(*builder) {
 	}
 }
 
+// rotation refuses heads of an odd size, whose last element has no partner.
+func rotation(b *builder) {
+	heads := b.attribute("num_heads", 1)
+	if !b.given(0) || !slices.Equal(b.attribute("rotary_embedding_dim", 0), []float64{0}) || len(heads) != 1 {
+		return
+	}
+	// With three axes, the last holds all heads.
+	joined := b.cast(b.op("Equal", b.rank(b.Inputs[0]), scalar[int64](b, 3)), tensor.Int64)
+	pair := b.op("Add", b.op("Mul", joined, scalar(b, 2*int64(max(heads[0], 1))-2)), scalar[int64](b, 2))
+	width := b.dim(b.Inputs[0], -1)
+	b.failIf(b.cast(b.op("Sub", width, b.op("Mul", b.op("Div", width, pair), pair)), tensor.Bool), "rotate heads of an odd size")
+}
+
+// pastValues refuses past values whose heads are not the size of the new ones.
+func pastValues(b *builder) {
+	if heads := b.attribute("num_heads"); b.given(0) && b.given(2) && b.given(7) && len(heads) == 1 {
+		width, past := b.dim(b.Inputs[2], -1), b.dim(b.Inputs[7], -1)
+		apart := b.op("And", b.op("Equal", b.rank(b.Inputs[2]), scalar[int64](b, 4)), b.op("Equal", width, past))
+		joined := b.op("Equal", width, b.op("Mul", past, scalar(b, int64(heads[0]))))
+		b.checkInput(0, b.op("Not", b.op("Or", apart, joined)), "join values of different widths")
+	}
+}
+
 func wordEmbedding(b *builder) {
 	filled(0, 1)(b)
 	if len(b.Inputs) > 0 {
@@ -231,8 +253,7 @@ func wordEmbedding(b *builder) {
 
 func inverse(b *builder) {
 	if len(b.Inputs) > 0 {
-		shape := b.op("Shape", b.Inputs[0])
-		rows, columns := b.op("Gather", shape, scalar[int64](b, -2)), b.op("Gather", shape, scalar[int64](b, -1))
+		rows, columns := b.dim(b.Inputs[0], -2), b.dim(b.Inputs[0], -1)
 		b.checkInput(0, b.op("Not", b.op("Equal", rows, columns)), "invert a matrix that is not square")
 	}
 }
@@ -245,10 +266,10 @@ func splitToSequence(b *builder) {
 }
 
 func fourierTransform(b *builder) {
-	if filled(2)(b); len(b.Inputs) > 1 && !b.in(1).never.has(zero) {
+	if filled(2)(b); b.given(1) && !b.in(1).never.has(zero) {
 		b.checkInput(1, b.anyOf(b.isZero(b.Inputs[1])), "take steps of 0")
 	}
-	if len(b.Inputs) > 3 && b.Inputs[3] != "" && !b.in(3).never.has(zero) {
+	if b.given(3) && !b.in(3).never.has(zero) {
 		b.checkInput(3, b.anyOf(b.isZero(b.Inputs[3])), "take frames of length 0")
 	}
 }
@@ -263,7 +284,7 @@ func division(b *builder) {
 	if !b.checksDivisors && !divisor.never.has(zero) {
 		b.checkInput(1, b.anyOf(b.isZero(b.Inputs[1])), "divide an integer by zero")
 	}
-	if dividend.never.has(lowest) || divisor.never.has(minusOne) {
+	if dividend.never.has(lowest) || divisor.never.has(minusOne) || slices.Equal(b.attribute("fmod"), []float64{1}) {
 		return
 	}
 	equals := func(i int, v int64) string {

@@ -125,7 +125,7 @@ func (r *runner) try(c opcases.Case, trial trial) error {
 		if typ := guard.TypeOf(file, at); typ != tensor.Undefined && typ != output.Type() {
 			return fmt.Errorf("%v was taken for %v", output, typ)
 		}
-		if hasEmpty(answers[0][i:i+1]) && !hasEmpty(trial.inputs) && guard.TakesForFilled(file, at) {
+		if hasEmpty(answers[0][i:i+1]) && !hasEmpty(trial.inputs) && c.Node.Op != "Shape" && guard.TakesForFilled(file, at) {
 			return fmt.Errorf("%v is empty, although no input is", output)
 		}
 	}

@@ -24,6 +24,7 @@ var (
 		"ms.NhwcMaxPool ms.QLinearAveragePool ms.MaxpoolWithMask nchwc.MaxPool nchwc.AveragePool")
 	pools = setOf("MaxPool AveragePool LpPool")
 
+	shapedByValues = setOf("Slice Range Expand Tile Pad Split TopK Reshape")
 	// The other inputs of these may be empty without making the outputs so.
 	sizedByFirstInput = setOf("Reshape Expand Tile Resize Squeeze Unsqueeze Pad ScatterND ScatterElements")
 )
@@ -31,9 +32,7 @@ var (
 // hasEmptyData reports whether an input may make the outputs empty by being so.
 func (u *use) hasEmptyData() bool {
 	switch op := u.node.Operator(); {
-	case op == "Shape":
-		return u.in(0).rankVaries // A scalar has no axes.
-	case op == "Size", op == "ConstantOfShape":
+	case op == "Shape", op == "Size", op == "ConstantOfShape": // A scalar's shape is empty, but no guarded operator gets one.
 		return false
 	case sizedByFirstInput[op], strings.HasPrefix(op, "Reduce"):
 		return u.in(0).mayBeEmpty
@@ -43,16 +42,26 @@ func (u *use) hasEmptyData() bool {
 	return slices.ContainsFunc(u.inputs, func(f fact) bool { return f.mayBeEmpty })
 }
 
+// shapeVaries reports whether requests can give output i different shapes.
+func (u *use) shapeVaries(i int) bool {
+	if op := u.node.Operator(); op == "Shape" || op == "Size" {
+		return u.in(0).rankVaries
+	}
+	computed := slices.ContainsFunc(u.inputs[min(1, len(u.inputs)):], func(f fact) bool { return !f.absent && f.values == nil })
+	return slices.ContainsFunc(u.inputs, func(f fact) bool { return f.shapeVaries }) || computed && shapedByValues[u.node.Operator()] || u.emptiness(i) == often
+}
+
 // rankVaries reports whether requests can give the outputs different ranks.
 func (u *use) rankVaries() bool {
-	isInput := func(i int) bool { return u.given(i) && u.in(i).maker == "" && u.in(i).values == nil }
 	switch op := u.node.Operator(); {
-	case op == "Squeeze" && u.operand(1, "axes") == nil, op == "ConstantOfShape" && isInput(0):
-		return true
-	case (op == "Reshape" || op == "Expand" || op == "Unsqueeze" || strings.HasPrefix(op, "Reduce")) && isInput(1):
-		return true
+	case op == "Squeeze" && !u.given(1) && u.node.Attribute("axes") == nil:
+		return u.in(0).shapeVaries
+	case op == "ConstantOfShape":
+		return u.in(0).shapeVaries
 	case op == "Reshape":
-		return u.in(1).rankVaries
+		return u.in(1).shapeVaries
+	case op == "Expand", op == "Squeeze", op == "Unsqueeze", strings.HasPrefix(op, "Reduce"):
+		return u.in(0).rankVaries || u.in(1).shapeVaries
 	}
 	return slices.ContainsFunc(u.inputs, func(f fact) bool { return f.rankVaries })
 }

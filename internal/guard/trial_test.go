@@ -29,7 +29,7 @@ const (
 )
 
 func trialsOf(c opcases.Case) (trials []trial) {
-	changes := slices.Concat([]tensor.List{c.Inputs}, withAxesOf(0, c.Inputs), withAxesOf(1, c.Inputs), withOtherRanks(c.Inputs), withExtremeIntegers(c.Inputs))
+	changes := slices.Concat([]tensor.List{c.Inputs}, withAxesOf(0, c.Inputs), withAxesOf(1, c.Inputs), withLongerAxes(c.Inputs), withOtherRanks(c.Inputs), withExtremeIntegers(c.Inputs))
 	for _, form := range []form{direct, computed, constants} {
 		seen := map[string]bool{}
 		for _, inputs := range changes {
@@ -88,6 +88,22 @@ func withAxesOf(newSize int, inputs tensor.List) (changed []tensor.List) {
 			}
 		}
 		resize(places...)
+	}
+	return changed
+}
+
+// withLongerAxes makes each axis one longer, and twice as long.
+func withLongerAxes(inputs tensor.List) (changed []tensor.List) {
+	for i, input := range inputs {
+		for axis, size := range input.Shape() {
+			for _, longer := range []int{size + 1, 2 * size} {
+				list, shape := slices.Clone(inputs), input.Shape()
+				shape[axis] = longer
+				list[i] = tensor.Zeros(input.Name(), input.Type(), shape...)
+				copy(list[i].Bytes()[copy(list[i].Bytes(), input.Bytes()):], input.Bytes())
+				changed = append(changed, list)
+			}
+		}
 	}
 	return changed
 }

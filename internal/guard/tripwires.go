@@ -27,12 +27,11 @@ func (b *builder) watchForSpecialValues() {
 	case op == "ReduceMax", op == "ReduceMin", op == "Hardmax": // NaN
 		sum := b.reduce("ReduceSum", b.cast(b.Inputs[0], tensor.Float32))
 		ordinary = b.op("Greater", b.op("Abs", sum), scalar[float32](b, -1))
-	case op == "Cast" && isFloat(x.typ) && (b.out(0).typ == tensor.Uint32 || b.out(0).typ == tensor.Uint64): // out of range
+	case (op == "Cast" || op == "CastLike") && isFloat(x.typ) && (b.out(0).typ == tensor.Uint32 || b.out(0).typ == tensor.Uint64): // out of range
 		small := b.op("Less", b.op("Abs", b.cast(b.Inputs[0], tensor.Float32)), scalar[float32](b, math.MaxInt32))
 		ordinary = b.op("Not", b.anyOf(b.op("Not", small)))
 	default:
 		return
 	}
-	// No node need wait for this: ORT runs it although nothing uses its result.
 	b.failIf(b.op("Not", ordinary), causeTripped)
 }

@@ -7,7 +7,8 @@ import (
 )
 
 // Insertion puts new nodes around one of a model's own, and gives that other inputs and outputs.
-// The new nodes are of the standard domain. Their attributes are integers, or tensors from [NewTensor].
+// The new nodes are of the standard domain. Their attributes are integers, tensors from [NewTensor],
+// or graphs that take and give scalars.
 type Insertion struct {
 	Before, After   []*Node
 	Inputs, Outputs []string // as many as the node has
@@ -19,8 +20,10 @@ func NewTensor(t tensor.Tensor) *Tensor {
 	return &Tensor{Name: t.Name(), Type: t.Type(), Dims: t.Shape(), Storage: Raw, Length: int64(len(data)), data: data, raw: &span{0, len(data)}}
 }
 
-// Insert returns a copy of the model's file with the insertions made. Every other byte is kept.
-func (m *Model) Insert(insertions map[*Node]Insertion) []byte {
+// Insert returns a copy of the model's file with the insertions made, and with the standard
+// domain at leastOpset if it was older. Every other byte is kept.
+func (m *Model) Insert(insertions map[*Node]Insertion, leastOpset int64) []byte {
+	standard := appendNumber(appendBlock(nil, 1, nil), 2, max(m.Opset(""), leastOpset))
 	w := &patcher{reader: reader{data: m.data}, around: map[span]surroundings{}}
 	var patches []patch
 	for n, in := range insertions {
@@ -34,13 +37,17 @@ func (m *Model) Insert(insertions map[*Node]Insertion) []byte {
 	}
 	// A function that calls only other domains must now import the standard one.
 	for _, f := range m.Functions {
-		if len(f.Nodes) > 0 && !slices.ContainsFunc(f.Opsets, func(o Opset) bool { return o.Domain == "" }) && m.Opset("") > 0 {
+		if len(f.Nodes) > 0 && !slices.ContainsFunc(f.Opsets, func(o Opset) bool { return o.Domain == "" }) {
 			around := w.around[f.Nodes[0].message]
-			around.fields = appendBlock(nil, 9, appendNumber(appendBlock(nil, 1, nil), 2, m.Opset("")))
+			around.fields = appendBlock(nil, 9, standard)
 			w.around[f.Nodes[0].message] = around
 		}
 	}
-	return w.apply(patches)
+	file := w.apply(patches)
+	if m.Opset("") < leastOpset {
+		file = appendBlock(file, 8, standard) // The last import counts.
+	}
+	return file
 }
 
 // surroundings are the messages that go before and after a repeated field's, and other fields of its parent.
@@ -73,8 +80,11 @@ func (n *Node) encode() (b []byte) {
 
 func (a *Attribute) encode() []byte {
 	b := appendNumber(appendBlock(nil, 1, []byte(a.Name)), 20, int64(a.Type))
-	if a.Type == AttrTensor {
+	switch a.Type {
+	case AttrTensor:
 		return appendBlock(b, 5, a.Tensor.encode())
+	case AttrGraph:
+		return appendBlock(b, 6, a.Graph.encode())
 	}
 	return appendNumber(b, 3, a.Int)
 }
@@ -84,4 +94,21 @@ func (t *Tensor) encode() (b []byte) {
 		b = appendNumber(b, 1, int64(dim))
 	}
 	return appendBlock(appendNumber(b, 2, int64(t.Type)), rawData, t.data[t.raw.start:t.raw.end])
+}
+
+func (g *Graph) encode() (b []byte) {
+	scalar := func(s tensor.Spec) []byte {
+		tensorType := appendBlock(appendNumber(nil, 1, int64(s.Type)), 2, nil)
+		return appendBlock(appendBlock(nil, 1, []byte(s.Name)), 2, appendBlock(nil, 1, tensorType))
+	}
+	for _, message := range encodeAll(g.Nodes) {
+		b = appendBlock(b, 1, message)
+	}
+	for _, input := range g.Inputs {
+		b = appendBlock(b, 11, scalar(input))
+	}
+	for _, output := range g.Outputs {
+		b = appendBlock(b, 12, scalar(output))
+	}
+	return appendBlock(b, 2, []byte(g.Name))
 }

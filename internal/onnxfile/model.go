@@ -43,7 +43,7 @@ type Graph struct {
 	Initializers       []*Tensor
 	SparseInitializers []*SparseTensor
 
-	name span
+	message span
 }
 
 // Node is one use of an operator or of a [Function].

@@ -33,6 +33,9 @@ func Parse(data []byte) (*Model, error) {
 	return m, nil
 }
 
+// Opaque returns a model with an empty graph, for a file that only ONNX Runtime can read.
+func Opaque(data []byte) *Model { return &Model{Graph: &Graph{}, data: data} }
+
 func (r *reader) domain(f field) string {
 	if name := r.text(f); name != "ai.onnx" {
 		return name
@@ -53,12 +56,13 @@ func (r *reader) opset(message span) (o Opset) {
 }
 
 func (r *reader) graph(g *Graph, message span) *Graph {
+	g.message = message
 	for f := range r.fields(message) {
 		switch f.key {
 		case 1<<3 | block:
 			g.Nodes = append(g.Nodes, r.node(f.body))
 		case 2<<3 | block:
-			g.Name, g.name = r.text(f), f.body
+			g.Name = r.text(f)
 		case 5<<3 | block:
 			g.Initializers = append(g.Initializers, r.tensor(new(Tensor), f.body))
 		case 11<<3 | block:

@@ -7,10 +7,11 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// patch is the new content of a field, or its removal.
+// patch is the new content of a field, more content for it, or its removal.
 type patch struct {
 	span
 	content []byte
+	extends bool
 	remove  bool
 }
 
@@ -21,7 +22,7 @@ type patcher struct {
 }
 
 func (p *patcher) apply(patches []patch) []byte {
-	slices.SortFunc(patches, func(a, b patch) int { return cmp.Compare(a.end, b.end) })
+	slices.SortFunc(patches, func(a, b patch) int { return cmp.Or(cmp.Compare(a.end, b.end), cmp.Compare(b.start, a.start)) })
 	return p.appendPatched(nil, span{0, len(p.data)}, patches)
 }
 
@@ -40,6 +41,8 @@ func (p *patcher) appendPatched(dst []byte, message span, patches []patch) []byt
 		switch {
 		case inside == 0:
 			dst = append(dst, p.bytes(f.whole)...)
+		case patches[inside-1].span == f.body && patches[inside-1].extends:
+			dst = appendBlock(dst, f.number(), append(p.appendPatched(nil, f.body, patches[:inside-1]), patches[inside-1].content...))
 		case patches[0].span == f.body && patches[0].remove:
 		case patches[0].span == f.body:
 			dst = appendBlock(dst, f.number(), patches[0].content)
@@ -62,12 +65,12 @@ func appendNumber(dst []byte, number key, value int64) []byte {
 	return protowire.AppendVarint(protowire.AppendVarint(dst, uint64(number<<3|varint)), uint64(value))
 }
 
-// WithGraphNames returns a copy of the model's file in which graphs with an empty name have one, as ONNX demands.
+// WithGraphNames returns a copy of the model's file in which every graph has a name, as ONNX demands.
 func (m *Model) WithGraphNames() []byte {
 	var patches []patch
 	for g := range m.Graphs() {
-		if g.Name == "" && g.name != (span{}) {
-			patches = append(patches, patch{span: g.name, content: []byte("graph")})
+		if g.Name == "" {
+			patches = append(patches, patch{span: g.message, content: appendBlock(nil, 2, []byte("graph")), extends: true})
 		}
 	}
 	return (&patcher{reader: reader{data: m.data}}).apply(patches)

@@ -28,7 +28,7 @@ func (m *Model) Stub(edits map[*Tensor]Edit) []byte {
 			if i == len(t.parts)-1 {
 				content = edit.appendTo(content)
 			}
-			patches = append(patches, patch{part, content, edit.HoistAs != ""})
+			patches = append(patches, patch{span: part, content: content, remove: edit.HoistAs != ""})
 		}
 	}
 	var hoisted []byte

@@ -24,6 +24,13 @@ func (c Cores) Each(threads int) Cores {
 	return c
 }
 
+// Without gives the share back during wait. Taking it again waits only for the runs ahead.
+func (c Cores) Without(wait func()) {
+	c.Release()
+	defer func() { _ = c.Acquire(context.Background()) }() // It cannot fail.
+	wait()
+}
+
 // Idle reports whether no run is under way.
 func (c Cores) Idle() bool { return c.free(c.total) }
 

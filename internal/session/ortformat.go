@@ -13,6 +13,7 @@ import (
 )
 
 // fromORTFormat has ORT write a model of its own format as ONNX, so that its graph can be read and guarded.
+// It returns nil for a model that has a graph without nodes, whose outputs ORT does not write.
 func fromORTFormat(ctx context.Context, file *weightcache.File, customOpLibraries []string) (*weightcache.File, error) {
 	env, err := cgo.Loaded().NewEnv(slog.New(slog.DiscardHandler))
 	if err != nil {
@@ -39,6 +40,11 @@ func fromORTFormat(ctx context.Context, file *weightcache.File, customOpLibrarie
 	m, err := onnxfile.Parse(saved)
 	if err != nil {
 		return nil, fmt.Errorf("ORT's conversion of the .ort file: %w", err)
+	}
+	for g := range m.Graphs() {
+		if len(g.Outputs) == 0 {
+			return nil, nil
+		}
 	}
 	named := m.WithGraphNames()
 	return weightcache.Copy(ctx, file.Name(), bytes.NewReader(named), int64(len(named)))

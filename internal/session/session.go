@@ -100,6 +100,7 @@ func (v *version) settings(o Options) (cgo.SessionOptions, error) {
 		return settings, nil
 	}
 	err := o.Configure(&settings)
+	delete(settings.Config, "session.load_model_format") // ORT always gets ONNX.
 	return settings, err
 }
 

@@ -92,6 +92,10 @@ func (v *version) read(ctx context.Context, src Source) (err error) {
 		if err != nil {
 			return err
 		}
+		if data := v.files[0].Bytes(); converted == nil {
+			v.parsed, v.stub, v.weightBytes = onnxfile.Opaque(data), data, int64(len(data))
+			return nil
+		}
 		_ = v.files[0].Close() // Nothing can be done about a failure to unmap.
 		v.files[0] = converted
 	}

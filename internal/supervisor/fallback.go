@@ -44,15 +44,22 @@ func (f *Fallback) Needed(inputs tensor.List) bool {
 	return slices.ContainsFunc(inputs, func(t tensor.Tensor) bool { return t.Type() > tensor.Undefined && t.Len() == 0 })
 }
 
+// Ready reports whether the session has been built.
+func (f *Fallback) Ready() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.build != nil && f.build.ended() && f.build.err == nil
+}
+
+// Await starts the session's build if need be, and waits until that or ctx ends.
+func (f *Fallback) Await(ctx context.Context) { f.latestBuild().await(ctx) }
+
 // Run runs inputs, which are in the model's order, on a lane that is used once. The caller holds a run's cores.
 func (f *Fallback) Run(ctx context.Context, inputs tensor.List) (tensor.List, error) {
 	p, b := f.placement, f.latestBuild()
-	select {
-	case <-b.done:
-	case <-ctx.Done():
+	switch b.await(ctx); {
+	case !b.ended():
 		return nil, ctx.Err()
-	}
-	switch {
 	case b.err != nil && p.config.Wanted.Err() != nil:
 		return nil, lane.ErrClosed
 	case b.err != nil:
@@ -75,7 +82,7 @@ func (f *Fallback) Run(ctx context.Context, inputs tensor.List) (tensor.List, er
 func (f *Fallback) latestBuild() *build {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.build != nil && !f.build.failed() {
+	if f.build != nil && (!f.build.ended() || f.build.err == nil) {
 		return f.build
 	}
 	ctx, stop := context.WithCancel(f.placement.config.Wanted)
@@ -92,10 +99,17 @@ func (f *Fallback) latestBuild() *build {
 	return b
 }
 
-func (b *build) failed() bool {
+func (b *build) await(ctx context.Context) {
 	select {
 	case <-b.done:
-		return b.err != nil
+	case <-ctx.Done():
+	}
+}
+
+func (b *build) ended() bool {
+	select {
+	case <-b.done:
+		return true
 	default:
 		return false
 	}
