@@ -2,6 +2,7 @@ package batchcheck
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/compare"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/testmodel"
@@ -145,9 +147,10 @@ func TestRandomGraphsProperty(t *testing.T) {
 	for i := range uint64(*graphSeeds) {
 		g.grow(t, *firstSeed+i)
 	}
-	t.Logf("%d graphs batched, %d of them padded; %d refused; %d answers compared, %d too sensitive to rounding",
-		g.batched, g.padded, g.refused, g.compared, g.sensitive)
-	if n := *graphSeeds; g.batched < 8*n || g.padded < 3*n || g.refused < 3*n || g.sensitive > g.compared/50 || len(g.used) < len(steps)*3/4 {
+	t.Logf("%d graphs batched, %d of them padded; %d refused; %d answers compared, %d too sensitive to rounding; %d graphs only tripped",
+		g.batched, g.padded, g.refused, g.compared, g.sensitive, g.tripped)
+	if n := *graphSeeds; g.batched < 8*n || g.padded < 3*n || g.refused < 3*n || g.sensitive > g.compared/50 ||
+		g.tripped > g.batched/20 || len(g.used) < len(steps)*3/4 {
 		t.Errorf("the graphs test too little; %d of %d kinds of step were batched", len(g.used), len(steps))
 	}
 }
@@ -159,8 +162,8 @@ type grower struct {
 	ranks  []int // of v0, v1, …
 	width  int   // of the axes named N
 
-	used                                          map[int]bool
-	batched, padded, refused, compared, sensitive int
+	used                                                   map[int]bool
+	batched, padded, refused, compared, sensitive, tripped int
 }
 
 func (g *grower) grow(t *testing.T, seed uint64) {
@@ -301,14 +304,35 @@ func pruned(text string) testmodel.Model {
 var extremes = []float32{float32(math.NaN()), float32(math.Inf(1)), float32(math.Inf(-1)), math.MaxFloat32, -math.MaxFloat32, 1e20, 1e-42, 0}
 
 func (g *grower) compare(s *subject, v Verdict, requests, alone []tensor.List) error {
-	calm, err := s.together(v.Layout, requests)
+	shared, err := g.sharedSession(s)
 	if err != nil {
 		return err
 	}
-	extreme := func(float32) float32 { return extremes[g.random.IntN(len(extremes))] }
-	stormy, err := s.together(v.Layout, []tensor.List{requests[0], s.changed(requests[1], extreme), requests[2], s.changed(requests[3], extreme)})
+	defer shared.Close()
+	calm, err := s.served(shared, v.Layout, requests)
 	if err != nil {
 		return err
+	}
+	var stormy []tensor.List
+	// Where NaN and infinities trip the run, finite company must still change nothing.
+	for _, values := range [][]float32{extremes, {1e20, -1e20, 1e-42, 0}} {
+		extreme := func(float32) float32 { return values[g.random.IntN(len(values))] }
+		stormy, err = s.served(shared, v.Layout, []tensor.List{requests[0], s.changed(requests[1], extreme), requests[2], s.changed(requests[3], extreme)})
+		if err != nil {
+			return err
+		}
+		if stormy != nil {
+			break
+		}
+	}
+	switch {
+	case calm == nil && stormy == nil:
+		g.tripped++
+		return nil
+	case calm == nil:
+		calm = stormy
+	case stormy == nil:
+		stormy = calm
 	}
 	for _, i := range []int{0, 2} {
 		// The two runs have the same shapes and so the same kernels: not even rounding may differ.
@@ -324,6 +348,24 @@ func (g *grower) compare(s *subject, v Verdict, requests, alone []tensor.List) e
 		}
 	}
 	return nil
+}
+
+// sharedSession builds the graph on which the runtime runs batches, with its tripwires.
+func (g *grower) sharedSession(s *subject) (*cgo.Session, error) {
+	graph := guard.NewPlan(s.File, cgo.Loaded().APIVersion()).Apply(guard.Shared)
+	return g.env.NewSessionFromBytes(context.Background(), graph, cgo.SessionOptions{IntraOpThreads: 1})
+}
+
+// served is together on the shared session. It returns nil if the run trips, since the runtime then delivers nothing of it.
+func (s *subject) served(shared *cgo.Session, plan layout.Layout, requests []tensor.List) ([]tensor.List, error) {
+	batch := subject{Question: s.Question, plain: func(inputs ...tensor.Tensor) (tensor.List, error) {
+		return shared.Run(context.Background(), inputs, nil)
+	}}
+	answers, err := batch.together(plan, requests)
+	if err != nil && errors.Is(guard.Explain(err), guard.ErrTripped) {
+		return nil, nil
+	}
+	return answers, err
 }
 
 // isSensitive reports whether plain ORT's own answer is no firmer than its rounding.
