@@ -94,3 +94,27 @@ func TestAWrongDeclarationCostsNoSecondRunAndNoWarning(t *testing.T) {
 		t.Errorf("got %+v and the warnings %q", stats, warnings)
 	}
 }
+
+// squeezeModel makes z, which is x without its last axis if that has the size 1, and goes on with nodes.
+func squeezeModel(nodes ...tm.Node) tm.Model {
+	branch := func(name string, node tm.Node) tm.Attribute {
+		return tm.Subgraph(name, tm.Graph{Outputs: specList{tm.AnyRank(node.Outputs[0], tensor.Float32)}, Nodes: []tm.Node{node}})
+	}
+	return modelOf(specList{floatSpec("x", "batch", 3, "frames")}, specList{tm.AnyRank("y", tensor.Float32)},
+		tensor.List{int64Vector("one", 1), int64Vector("two", 2)}, append([]tm.Node{
+			tm.Op("Shape", "x", "frames", tm.Int("start", 2)), tm.Op("Equal", "frames one", "single"),
+			tm.Op("If", "single", "z", branch("then_branch", tm.Op("Squeeze", "x two", "squeezed")), branch("else_branch", tm.Op("Identity", "x", "same"))),
+		}, nodes...)...)
+}
+
+// A Transpose of three axes cannot run on two, but ORT removes it, and what follows then mixes the rows.
+func TestATransposeOfTheWrongRankEndsNoPath(t *testing.T) {
+	swap := tm.Ints("perm", 0, 2, 1)
+	for _, model := range []tm.Model{
+		squeezeModel(tm.Op("Transpose", "z", "t", swap), tm.Op("Transpose", "t", "u", swap), tm.Op("Softmax", "u", "y", tm.Int("axis", -2))),
+		squeezeModel(tm.Op("Transpose", "z", "t", swap), tm.Op("MatMul", "t z", "y")),
+	} {
+		x := func(seed uint64, rows int) tensor.List { return tensor.List{tm.Random(seed, "x", rows, 3, 1)} }
+		serveTogether(t, model, runtime.ModelConfig{MaxBatch: 3}, x(1, 1), x(2, 1), x(3, 1), x(4, 5))
+	}
+}

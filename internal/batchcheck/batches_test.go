@@ -181,7 +181,7 @@ func TestABranchThatCanOnlyFailIsNoObstacle(t *testing.T) {
 		outer: -> o | u = If c then_branch=@a else_branch=@b; o = USE
 		a: -> p | p = Unsqueeze x [1]
 		b: -> q | q = Identity x`
-	for use, reason := range map[string]string{"Transpose u perm=[0,1]": "", "Neg u": culprit} {
+	for use, reason := range map[string]string{"Gemm u w[4,4]": "", "Neg u": culprit} {
 		q := ask(t, parseModel(strings.Replace(model, "USE", use, 1)).Write(t))
 		expect(t, q.proved(t), reason == "", false, reason)
 	}

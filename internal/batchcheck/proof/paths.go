@@ -85,7 +85,8 @@ func (p *prover) reconcile(other layout.Layout) error {
 	return nil
 }
 
-// needsRank ends the path unless ONNX Runtime takes the ranks of the node's inputs.
+// needsRank ends the path unless ONNX Runtime takes the ranks of the node's inputs. It is only
+// for operators that the optimiser never removes.
 func (c *call) needsRank(fits bool) {
 	const why = "on inputs of these ranks"
 	switch {

@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
@@ -172,7 +173,10 @@ func transpose(c *call) {
 		order = labelsFrom(0, x.rank())
 		slices.Reverse(order)
 	}
-	c.needsRank(len(order) == x.rank())
+	if len(order) != x.rank() {
+		// This need not fail: ONNX Runtime's optimiser may cancel it against another, or fuse it into a product.
+		c.refuse(fmt.Sprintf("orders %d axes of a value that may have %d", len(order), x.rank()), "export the model so that this value has one rank")
+	}
 	out := x.moved(make([]axis, x.rank()))
 	for i := range out.axes {
 		out.axes[i] = x.axes[order[i]]
