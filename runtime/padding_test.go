@@ -150,3 +150,13 @@ func TestUnaskedPaddingLeavesEqualLengthsTheirBundles(t *testing.T) {
 		t.Errorf("got %+v", stats)
 	}
 }
+
+// Cut to more than its 8 positions, the table is too short, and the Reshape makes it fit all the same.
+func TestNoRequestIsPaddedBeyondATable(t *testing.T) {
+	model := modelOf(specList{floatSpec("x", "batch", "length", 1)}, specList{tm.AnyRank("y", tensor.Float32)},
+		tensor.List{tm.Random(1, "table", 8, 2), int64Vector("zero", 0), int64Vector("rest", -1)},
+		tm.Op("Shape", "x", "length", tm.Int("start", 1), tm.Int("end", 2)), tm.Op("Slice", "table zero length zero", "cut"),
+		tm.Op("Concat", "length rest", "shape", tm.Int("axis", 0)), tm.Op("Reshape", "cut shape", "positions"), tm.Op("Add", "x positions", "y"))
+	x := func(length int) tensor.List { return tensor.List{tm.Random(uint64(length), "x", 1, length, 1)} }
+	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, x(7), x(16), x(8), x(16)), 2)
+}

@@ -166,11 +166,17 @@ func TestIndicesThatMayLeaveTheirRowAreNotBatched(t *testing.T) {
 	}
 }
 
-func TestOutputThatEndsWithItsTableIsNotPadded(t *testing.T) {
+func TestPaddingEndsWithATable(t *testing.T) {
 	for _, cut := range []string{"y = !Slice w[4,2] [0] s [0]", "n = Squeeze s [0]; r = Range 0 n 1; y = !Gather w[4,2] r"} {
 		s := written(t, "x[B,L] -> y | s = Shape x start=1; "+cut)
-		expect(t, s.check(t), true, false, culprit)
+		v := s.check(t)
+		if expect(t, v, true, true, ""); v.MaxPadLength != 4 {
+			t.Errorf("%s: requests are padded up to the length %d", cut, v.MaxPadLength)
+		}
 	}
+	s := written(t, "x[B,L] table[N,2] -> y | s = Shape x start=1; n = Squeeze s [0]; r = Range 0 n 1; y = !Gather table r")
+	s.BatchAxes["table"] = -1
+	expect(t, s.check(t), true, false, culprit)
 }
 
 // In a batch fixed at four, a 4 in the graph may or may not stand for the rows.

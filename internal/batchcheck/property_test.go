@@ -1,6 +1,7 @@
 package batchcheck
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -243,7 +244,7 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 	draws := []draw{{1, 3, 1}, {2, 7, 1}, {2, 1, []float32{1e-3, 30, 1e5}[g.random.IntN(3)]}, {1, 5, 1}}
 	var requests, alone []tensor.List
 	for _, d := range draws {
-		if d.length = max(d.length, v.MinPadLength); !v.Padded {
+		if d.length = min(max(d.length, v.MinPadLength), cmp.Or(v.MaxPadLength, math.MaxInt)); !v.Padded {
 			d.length = 3
 		}
 		request := d.request(g.random, g.sized(s.Inputs, v.Ties))

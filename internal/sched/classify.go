@@ -29,7 +29,7 @@ func (r *Request) Classify(l *layout.Layout) {
 		return
 	}
 	if r.Length > 0 {
-		if r.Length >= l.MinPadLength {
+		if l.MayPad(r.Length) {
 			r.bucket = 1 + (r.Length-1)/bucketWidth(l)
 			r.key = appendBucket(r.key, r.bucket)
 		} else {

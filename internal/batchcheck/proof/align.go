@@ -81,7 +81,6 @@ func (c *call) unify(a, b axis) axis {
 		return a
 	case a.varies() || b.varies():
 		c.together(a, b)
-		a.clipped = a.clipped && b.clipped
 		return a
 	case aFixed || a.size == b.size:
 		return a

@@ -168,7 +168,6 @@ func (c *call) either(a, b *value) *value {
 		if a.axes[i].size != b.axes[i].size {
 			axes[i] = c.freshAxis()
 		}
-		axes[i].clipped = a.axes[i].clipped || b.axes[i].clipped
 	}
 	return &value{typ: a.typ, axes: axes, facts: known(aligned[0].with(aligned[1], span.Union)), transposed: a.transposed || b.transposed}
 }

@@ -41,9 +41,9 @@ func gather(c *call) {
 			c.refuseAlong("picks from", from)
 		}
 		out.facts = c.prefix(data, from, min(slices.Max(positions), maxNeededLength)+1)
-	case r != nil && indices.rank() == 1 && indices.axes[0].padded():
+	case r.followsPadded() && indices.rank() == 1:
 		// ONNX Runtime's optimiser makes a Slice of this, which stops at the table's end and does not fail.
-		out.axes[at].clipped = true
+		c.endsWithTable(from)
 	case constant && data.terms != nil:
 		for k, p := range positions {
 			positions[k] = c.index(p, int(from.size.factor))

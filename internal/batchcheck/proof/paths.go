@@ -76,6 +76,7 @@ func walkAll(start prover) (*prover, error) {
 // reconcile makes p's plan hold for another path too.
 func (p *prover) reconcile(other layout.Layout) error {
 	p.plan.MinPadLength = max(p.plan.MinPadLength, other.MinPadLength)
+	p.plan.MaxPadLength = lesserLimit(p.plan.MaxPadLength, other.MaxPadLength)
 	for i, spec := range p.Outputs {
 		if p.plan.Outputs[i] != other.Outputs[i] {
 			return fmt.Errorf("the axes of output %q depend on the branch that an If takes; export the model with one order of axes, "+

@@ -72,7 +72,7 @@ func Prove(m Model, plan layout.Layout) (layout.Layout, error) {
 }
 
 // ProvePadding is [Prove] for a plan that has passed it, and whose inputs now have padded
-// axes. It adds the mask, what that must hold, and the least padded length.
+// axes. It adds the mask, what that must hold, and the least and the greatest padded length.
 func ProvePadding(m Model, plan layout.Layout) (layout.Layout, error) {
 	var best attempts
 	tables := map[*onnxfile.Tensor][3]span.Span{}
@@ -244,8 +244,6 @@ func (p *prover) output(spec tensor.Spec, v *value) (layout.Axes, error) {
 		return p.itemsOutput(spec, v)
 	case v.kind != plain || spec.Optional || !layout.Divisible(spec.Type):
 		return refuse("is of a kind that cannot be cut into rows")
-	case slices.ContainsFunc(v.axes, func(a axis) bool { return a.clipped }):
-		return refuse("may be shorter than the padded length")
 	}
 	for i, a := range v.axes {
 		switch {

@@ -86,7 +86,7 @@ func (c *call) regroup(from []axis, target []size) []axis {
 	for i, a := range from {
 		if a.padded() {
 			k, before := c.landing(axes, volume(from[:i]).times(a.beforeLength), length, axisOf(length))
-			axes[k].beforeLength, axes[k].slot, axes[k].clipped = before, a.slot, a.clipped
+			axes[k].beforeLength, axes[k].slot = before, a.slot
 		}
 	}
 	if volume(axes).varyingPart() != volume(from).varyingPart() {
@@ -279,7 +279,7 @@ func (c *call) stack(parts []*value, at int) *value {
 		return c.reshaped(parts[0], parts[0].axes)
 	}
 	for _, part := range parts {
-		if a, b := parts[0].axes[at], part.axes[at]; !a.matches(b) || b.clipped {
+		if !parts[0].axes[at].matches(part.axes[at]) {
 			c.refuseAlong("joins tensors along", parts[slices.IndexFunc(parts, func(v *value) bool { return v.axes[at].varies() })].axes[at])
 		}
 		c.inStep(parts[0].axes, part.axes)

@@ -30,6 +30,24 @@ func (c *call) prefix(v *value, a axis, n int) *facts {
 	return known(c.cellsOf(v).collapse(a.slot, realPart))
 }
 
+// endsWithTable keeps padded runs within a table that the node cuts to the padded length. Beyond
+// that the cut would be shorter than the length, which need not fail the run.
+func (c *call) endsWithTable(table axis) {
+	n, fixed := table.size.constant()
+	if !fixed || n == 0 {
+		c.refuse("cuts a table that may be shorter than the padded length", "export the model with a table of fixed size")
+	}
+	c.plan.MaxPadLength = lesserLimit(c.plan.MaxPadLength, int(n))
+}
+
+// lesserLimit returns the lesser of two limits, for which 0 stands for none.
+func lesserLimit(a, b int) int {
+	if a == 0 || b == 0 {
+		return a + b
+	}
+	return min(a, b)
+}
+
 func slice(c *call) {
 	x := c.in[0]
 	starts, ends, list, steps := c.sizes("starts", 1), c.sizes("ends", 2), c.numbers("axes", 3), c.sizes("", 4)
@@ -67,9 +85,9 @@ func (c *call) sliceAxis(v *value, i int, start, end, step size) *value {
 	case v.leaks() && (!fixed || !constant):
 		c.refuseLeak(c.in[0])
 	case fromStart && end == length && fixed && n > 1 && !v.leaks():
-		// A table of positions: if it is too short, the run fails where it meets the inputs.
+		c.endsWithTable(a)
 		cut := axisOf(length)
-		cut.slot, cut.clipped = freeSlot(v.axes), true
+		cut.slot = freeSlot(v.axes)
 		return c.corner(v, replaced(v.axes, i, cut))
 	case start.varies() || end.varies() || step.varies():
 		c.refuseLeak(c.in[slices.IndexFunc(c.in[1:], func(v *value) bool { return v != nil && v.leaks() })+1])

@@ -54,8 +54,7 @@ type axis struct {
 	size size
 	// beforeRows and beforeLength are the products of the factors outside those.
 	beforeRows, beforeLength size
-	slot                     int  // which index of the value's cells goes with this axis, if it is padded
-	clipped                  bool // cut from a table that may be shorter than the length
+	slot                     int // which index of the value's cells goes with this axis, if it is padded
 }
 
 func axisOf(s size) axis { return axis{size: s, beforeRows: one, beforeLength: one} }
