@@ -118,3 +118,13 @@ func TestATransposeOfTheWrongRankEndsNoPath(t *testing.T) {
 		serveTogether(t, model, runtime.ModelConfig{MaxBatch: 3}, x(1, 1), x(2, 1), x(3, 1), x(4, 5))
 	}
 }
+
+// Such a model answers a request only if some row is selected, so company would hide its failure, and a split cause one.
+func TestWorkThatFailsOnNoRowsGetsPlainAnswers(t *testing.T) {
+	model := modelOf(specList{floatSpec("x", "batch", 2)}, specList{floatSpec("y", "batch", 2)},
+		tensor.List{tensor.New("first", []int64{0}), tensor.New("zero", []float32{0}), int64Vector("shape", 0, -1)},
+		tm.Op("Gather", "x first", "column", tm.Int("axis", 1)), tm.Op("Greater", "column zero", "selected"),
+		tm.Op("NonZero", "selected", "found"), tm.Op("Transpose", "found", "at"), tm.Op("GatherND", "x at", "some"),
+		tm.Op("Reshape", "some shape", "flat"), tm.Op("Softmax", "flat", "odds"), tm.Op("ScatterND", "x at odds", "y"))
+	serveTogether(t, model, runtime.ModelConfig{MaxBatch: 2}, tensor.List{tensor.New("x", []float32{1, 2, 3, 4, -5, 6, -7, 8}, 4, 2)})
+}

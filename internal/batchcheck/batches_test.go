@@ -1,6 +1,7 @@
 package batchcheck
 
 import (
+	"fmt"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -184,5 +185,52 @@ func TestABranchThatCanOnlyFailIsNoObstacle(t *testing.T) {
 	for use, reason := range map[string]string{"Gemm u w[4,4]": "", "Neg u": culprit} {
 		q := ask(t, parseModel(strings.Replace(model, "USE", use, 1)).Write(t))
 		expect(t, q.proved(t), reason == "", false, reason)
+	}
+}
+
+// Alone, a request may select none of its rows. Whatever the proof allows on a selection must then run.
+func TestWorkOnSomeRowsRunsOnNone(t *testing.T) {
+	// onSome makes a, which must have the selected rows first, and writes its first element of each to y.
+	onSome := func(step string) string {
+		return strings.ReplaceAll(some, "!", "") + "r = GatherND x i; " + step +
+			"; real = Cast a to=1; wide = Flatten real; column = Gather wide 0 axis=1; y = ScatterND first i column"
+	}
+	row := func(first float32) tensor.List { return tensor.List{tensor.New("x", []float32{first, 2, 3, 4}, 1, 4)} }
+	requests := []tensor.List{row(0.25), row(1)}
+	steps := []string{
+		"a = Clip r 0.0 1.0", "a = Pow r 2.0", "a = Cast r to=11",
+		"a = Reshape r [-1,2,2]", "a = Reshape r [0,2,2]", "s = Shape r; a = Reshape r s", "b = Flatten r axis=2; a = Reshape b [-1,4]", "t = Transpose r; b = Softmax t axis=0; a = Transpose b",
+		"b = Unsqueeze r [0]; a = Squeeze b [0]", "s = Shape r; a = Expand w[4] s", "s = Shape r; a = ConstantOfShape s", "a = Tile r [1,2]",
+		"s = Shape r end=1; c = Concat s [1] axis=0; a = Tile w[1,4] c", "s = Shape r; n = Gather s 0; k = Range 0 n 1; a = Gather r k", "b = Unsqueeze r [2]; a = Expand b [1,1,2]",
+		"a = Concat r r axis=1", "a b = Split r axis=1 num_outputs=2", "a = Slice r [1] [3] [1]", "a = Gather r [1,0] axis=1",
+		"v k = TopK r [2]; b = GatherElements r k axis=1; a = ScatterElements r k b axis=1", "a = CumSum r 1",
+		"b = Gather r 0 axis=1; c = Less b 0.3; k = NonZero c; j = Transpose k; u = Compress r c axis=0; a = ScatterND r j u", "b = Less r 0.0; a = Where b r 0.0",
+		"a = MatMul r w[4,2]", "b = Unsqueeze r [1]; a = MatMul b w[4,2]", "t = Transpose r; b = MatMul w[2,4] t; a = Transpose b", "a = Gemm r w[4,2] w[2]", "a = LayerNormalization r w[4] w[4]",
+	}
+	for form, ops := range map[string]string{
+		"a = %s r":                           "Identity Neg Abs Exp Log Sqrt Reciprocal Floor Ceil Round Sign Sin Cos Erf Relu LeakyRelu Elu Gelu Sigmoid Softplus Tanh IsNaN IsInf Softmax LogSoftmax",
+		"a = %s r w[4]":                      "Add Sub Mul Div Max Min Sum Equal Less LessOrEqual Greater GreaterOrEqual",
+		"b = IsNaN r; c = Not b; a = %s b c": "And Or Xor",
+		"a = %s r [1]":                       "ReduceSum ReduceSumSquare ReduceMean ReduceMax ReduceMin ReduceL2",
+		"t = Transpose r; a = %s t [0] keepdims=0": "ReduceSum ReduceSumSquare ReduceMean ReduceMax ReduceMin ReduceL2",
+		"a = %s r axis=1":                          "ArgMax ArgMin",
+	} {
+		for op := range strings.FieldsSeq(ops) {
+			steps = append(steps, fmt.Sprintf(form, op))
+		}
+	}
+	for _, step := range steps {
+		s := written(t, onSome(step))
+		if v := s.proved(t); !v.Batched {
+			t.Errorf("%s: %s", step, v.Reason)
+		} else if err := s.disagreement(t, v.Layout, requests); err != nil {
+			t.Errorf("%s: %v", step, err)
+		}
+	}
+	for _, step := range []string{
+		"a = !Reshape r [0,2,-1]", "b = Unsqueeze r [0]; s = Shape r; a = !Reshape b s", "a = !MatMul r w[4]", "b = Unsqueeze r [1]; a = !MatMul b w[1,4,2]",
+		"a = !ReduceSum r [-1] keepdims=0", "a = !ArgMax r axis=-1 keepdims=0",
+	} {
+		expect(t, written(t, onSome(step)).proved(t), false, false, culprit+" (")
 	}
 }

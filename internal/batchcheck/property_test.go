@@ -243,6 +243,7 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 	// Requests 0 and 2 are watched, and the others are their company.
 	draws := []draw{{1, 3, 1}, {2, 7, 1}, {2, 1, []float32{1e-3, 30, 1e5}[g.random.IntN(3)]}, {1, 5, 1}}
 	var requests, alone []tensor.List
+	var failure error
 	for _, d := range draws {
 		if d.length = min(max(d.length, v.MinPadLength), cmp.Or(v.MaxPadLength, math.MaxInt)); !v.Padded {
 			d.length = 3
@@ -252,10 +253,16 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 			fitMasks(v.Layout, request)
 		}
 		answer, err := s.plain(request...)
-		if err != nil || answer[0].Len() > maxElements || answer[0].Len() == 0 {
+		if err == nil && (answer[0].Len() > maxElements || answer[0].Len() == 0) {
 			return 0, nil // As above.
 		}
-		requests, alone = append(requests, request), append(alone, answer)
+		requests, alone, failure = append(requests, request), append(alone, answer), cmp.Or(failure, err)
+	}
+	if failure != nil {
+		if _, err := s.together(v.Layout, requests); err == nil {
+			return 0, fmt.Errorf("with %+v, a request is answered in company, but fails alone: %w", v.Layout, failure)
+		}
+		return 0, nil
 	}
 	if err := g.compare(s, v, requests, alone); err != nil {
 		return 0, fmt.Errorf("with %+v: %w", v.Layout, err)
@@ -287,15 +294,20 @@ func (g *grower) sized(specs []tensor.Spec, ties []layout.Tie) []tensor.Spec {
 
 var temporaryPattern = regexp.MustCompile(`\bv\d+\w*`)
 
-// pruned returns a model without the nodes that its output does not need, which ORT is slow to load.
+// pruned returns a model without the nodes that its output does not need, which ORT would load and run.
 func pruned(text string) testmodel.Model {
 	m := parseModel(text)
 	_, subgraphs, _ := strings.Cut(text, "\n")
-	needed, all := append(temporaryPattern.FindAllString(subgraphs, -1), m.Outputs[0].Name), m.Nodes
+	needed, all := []string{m.Outputs[0].Name}, m.Nodes
 	m.Nodes = nil
 	for _, n := range slices.Backward(all) {
 		if slices.ContainsFunc(n.Outputs, func(name string) bool { return slices.Contains(needed, name) }) {
 			m.Nodes, needed = append(m.Nodes, n), append(needed, n.Inputs...)
+			for line := range strings.Lines(subgraphs) {
+				if strings.HasPrefix(line, n.Outputs[0]+"t") { // one of the node's branches
+					needed = append(needed, temporaryPattern.FindAllString(line, -1)...)
+				}
+			}
 		}
 	}
 	slices.Reverse(m.Nodes)

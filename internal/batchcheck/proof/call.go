@@ -78,6 +78,7 @@ func (c *call) finish() {
 	for len(c.out) < len(c.node.Outputs) {
 		c.out = append(c.out, c.unusable("has an output that the check cannot follow", cureTrust))
 	}
+	c.checkEmptySelections()
 	for i, name := range c.node.Outputs {
 		v := *c.out[i] // A rule may hand on an input.
 		v.maker, v.source, v.origin = c.node, source, cmp.Or(v.origin, &origin{c})

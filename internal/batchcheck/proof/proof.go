@@ -50,6 +50,7 @@ type prover struct {
 	path       path
 	tables     map[*onnxfile.Tensor][3]span.Span // the triangles that any walk has read
 	selections []selection                       // by their symbols
+	filled     []size                            // the selections that have rows wherever the present node runs
 
 	// blindQuery is set if attention was refused that may pass when more is asked of the mask.
 	blindQuery bool

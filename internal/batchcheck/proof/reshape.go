@@ -46,11 +46,16 @@ func reshape(c *call) {
 			continue
 		case t == (size{}) && c.integer("allowzero", 0) == 0:
 			t = x.axes[i].size
+		case c.mayBeEmpty(t) && c.integer("allowzero", 0) == 0 && (i >= x.rank() || !x.axes[i].size.hasRows()):
+			c.refuseEmpty() // A size of 0 would stand for that of the input's axis.
 		}
 		target[i] = c.fixRows(c.dimension(t))
 		stated = stated.times(target[i])
 	}
 	if open >= 0 {
+		if c.mayBeEmpty(stated) {
+			c.refuseEmpty()
+		}
 		total := c.fixRows(volume(x.axes))
 		rest, exact := total.over(stated)
 		if !exact {

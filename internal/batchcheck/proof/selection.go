@@ -2,6 +2,7 @@ package proof
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -54,6 +55,53 @@ func (p *prover) selectionOf(s size) (selection, bool) {
 func (p *prover) within(inner, outer size) bool {
 	s, isSelection := p.selectionOf(inner)
 	return inner == outer || isSelection && p.within(s.from, outer)
+}
+
+// A selection may be empty for a request alone, or for a part of a split one, and not in company.
+// A node that fails on no rows would so decide between an error and an answer by the grouping.
+
+// takesNoRows lists the operators that run on an empty selection.
+var takesNoRows = strings.Fields("Identity Shape Size Cast Neg Abs Exp Log Sqrt Reciprocal Floor Ceil Round Sign Sin Cos Erf Relu LeakyRelu Elu Gelu " +
+	"Sigmoid Softplus Tanh Clip IsNaN IsInf Not And Or Xor Add Sub Mul Div Pow Max Min Sum Equal Less LessOrEqual Greater GreaterOrEqual Where " +
+	"Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Concat Split Slice ConstantOfShape Range " +
+	"NonZero Compress Gather GatherElements GatherND ScatterElements ScatterND " +
+	"ReduceSum ReduceSumSquare ReduceMean ReduceMax ReduceMin ReduceL2 ArgMax ArgMin TopK CumSum Softmax LogSoftmax " +
+	"MatMul Gemm LayerNormalization If")
+
+// mayBeEmpty reports whether s has a selection for a factor, which no If around the node has found to have rows.
+func (p *prover) mayBeEmpty(s size) bool {
+	count := s.rowCount()
+	return s.hasRows() && count != rows && !slices.ContainsFunc(p.filled, func(filled size) bool { return p.within(filled, count) })
+}
+
+// checkEmptySelections refuses a node that is not known to run when no row is selected.
+func (c *call) checkEmptySelections() {
+	if len(c.selections) == 0 || c.File.Function(c.node) != nil || c.runsOnNoRows() {
+		return
+	}
+	for _, v := range slices.Concat(c.in, c.out) {
+		if v != nil && c.mayBeEmpty(volume(v.axes)) {
+			c.refuseEmpty()
+		}
+	}
+}
+
+func (c *call) runsOnNoRows() bool {
+	switch op := c.node.OpType; {
+	case c.node.Domain != "" || !slices.Contains(takesNoRows, op):
+		return false
+	case op == "MatMul": // ONNX Runtime cannot broadcast an empty operand.
+		return c.in[0].rank() >= 2 && c.in[1].rank() == 2
+	case op == "ArgMax" || op == "ArgMin": // Of an empty tensor it does not reduce an axis that counts from the end.
+		return c.integer("axis", 0) >= 0
+	case strings.HasPrefix(op, "Reduce"):
+		return !slices.ContainsFunc(c.numbers("axes", 1), func(axis int) bool { return axis < 0 })
+	}
+	return true
+}
+
+func (c *call) refuseEmpty() {
+	c.refuse("may fail when none of a request's rows is selected", "export the model so that it computes all rows and picks with Where")
 }
 
 // rowsOf returns the rows, or the selection of them, that v has a part for.

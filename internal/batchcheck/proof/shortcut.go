@@ -59,7 +59,7 @@ func (c *call) testEmptiness() *value {
 // shortcut describes such an If.
 func shortcut(c *call, e *emptiness) {
 	var general, short []*value
-	err := catch(c, func() { general, short = c.subgraph(branchNames[!e.when]), c.subgraph(branchNames[e.when]) })
+	err := catch(c, func() { general, short = c.generalBranch(e), c.subgraph(branchNames[e.when]) })
 	if errors.Is(err, errImpossible) {
 		c.refuseLeak(c.in[0]) // The other branch may still run.
 	}
@@ -77,6 +77,13 @@ func shortcut(c *call, e *emptiness) {
 		short = general
 	}
 	c.emit(short...)
+}
+
+// generalBranch describes the branch that runs only if the selection has rows.
+func (c *call) generalBranch(e *emptiness) []*value {
+	c.filled = append(c.filled, e.of)
+	defer func() { c.filled = c.filled[:len(c.filled)-1] }()
+	return c.subgraph(branchNames[!e.when])
 }
 
 // doubts are the shortcuts in one walk of a subgraph whose general branch has yet to be ruled out.
