@@ -128,3 +128,15 @@ func TestWorkThatFailsOnNoRowsGetsPlainAnswers(t *testing.T) {
 		tm.Op("Reshape", "some shape", "flat"), tm.Op("Softmax", "flat", "odds"), tm.Op("ScatterND", "x at odds", "y"))
 	serveTogether(t, model, runtime.ModelConfig{MaxBatch: 2}, tensor.List{tensor.New("x", []float32{1, 2, 3, 4, -5, 6, -7, 8}, 4, 2)})
 }
+
+// Three rows of three steps have the shape of a batch on either axis.
+func TestBatchOnHeedsTheNameOfAnOutputsAxis(t *testing.T) {
+	model := modelOf(specList{floatSpec("x", "batch", "time")}, specList{floatSpec("y", "time", "batch")}, nil,
+		tm.Op("Shape", "x", "shape"), tm.Op("Neg", "shape", "negated"), tm.Op("Neg", "negated", "same"), // The check loses track here.
+		tm.Op("Reshape", "x same", "rows"), tm.Op("Transpose", "rows", "y"))
+	cfg := runtime.ModelConfig{Batching: runtime.BatchOn}
+	refusedWith(t, errorOf(open(t).Load(t.Context(), model.Write(t), cfg)), nil, `"y"`, "name in BatchAxes the axis")
+	cfg.BatchAxes = map[string]int{"y": 1}
+	x := func(seed uint64) tensor.List { return tensor.List{tm.Random(seed, "x", 1, 3)} }
+	expectRuns(t, serveTogether(t, model, cfg, x(1), x(2), x(3)), 1)
+}

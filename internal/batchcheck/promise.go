@@ -39,6 +39,7 @@ func (q *Question) promisedOutput(spec tensor.Spec, plan layout.Layout) (layout.
 	if proved, err := proof.Prove(alone, plan); err == nil && proved.Ties == nil {
 		return proved.Outputs[0], q.checkNamedAxis(spec, proved.Outputs[0])
 	}
+	namesRows := func(name string) bool { return q.namesRows(name, plan) }
 	switch {
 	case axis == layout.Shared:
 		// If that were wrong, each caller would get the rows of all.
@@ -48,7 +49,7 @@ func (q *Question) promisedOutput(spec tensor.Spec, plan layout.Layout) (layout.
 	case named:
 	case spec.Type == tensor.SequenceType:
 		return promised, fmt.Errorf("%w that output %v has one item for each row; if it has, give it 0 in BatchAxes", errUnconfirmed, spec)
-	case !spec.AnyRank && !canHoldRows(spec, axis, plan.FixedRows):
+	case !spec.AnyRank && !canHoldRows(spec, axis, plan.FixedRows), slices.ContainsFunc(spec.Axes, namesRows):
 		return promised, fmt.Errorf("output %v is not declared with rows on its first axis; "+
 			"name in BatchAxes the axis that has one entry for each row, or leave it out of Outputs", spec)
 	}
@@ -65,12 +66,17 @@ func (q *Question) declaresRows(spec tensor.Spec, axis int, plan layout.Layout) 
 	case spec.AnyRank || !layout.Divisible(spec.Type) || !canHoldRows(spec, axis, plan.FixedRows):
 		return false
 	}
+	return q.namesRows(axisName(spec, axis), plan) || !slices.Contains(slices.Delete(slices.Clone(spec.Shape), axis, axis+1), -1)
+}
+
+// namesRows reports whether an input's batch axis has this name.
+func (q *Question) namesRows(name string, plan layout.Layout) bool {
 	for i, input := range q.Inputs {
-		if name := axisName(spec, axis); name != "" && name == axisName(input, plan.Inputs[i].Batch) {
+		if name != "" && name == axisName(input, plan.Inputs[i].Batch) {
 			return true
 		}
 	}
-	return !slices.Contains(slices.Delete(slices.Clone(spec.Shape), axis, axis+1), -1)
+	return false
 }
 
 func axisName(spec tensor.Spec, axis int) string {

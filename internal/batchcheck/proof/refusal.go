@@ -7,7 +7,7 @@ import (
 )
 
 // CureTrust is the advice for a model that the check cannot follow, with the condition on which it is safe.
-const CureTrust = "set BatchOn if you know that each output has one row for each row of the inputs, computed from that row alone"
+const CureTrust = "set BatchOn if you know that each output has one row for each row of the inputs, on its first axis or the one in BatchAxes, computed from that row alone"
 
 // What the user can do about a refusal.
 const (
