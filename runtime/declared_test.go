@@ -140,3 +140,14 @@ func TestBatchOnHeedsTheNameOfAnOutputsAxis(t *testing.T) {
 	x := func(seed uint64) tensor.List { return tensor.List{tm.Random(seed, "x", 1, 3)} }
 	expectRuns(t, serveTogether(t, model, cfg, x(1), x(2), x(3)), 1)
 }
+
+func TestOnlyTheLengthsThatMustAgreeAreTied(t *testing.T) {
+	model := modelOf(specList{floatSpec("other", "batch", -1), floatSpec("x", "batch", -1), floatSpec("mask", "batch", -1)},
+		specList{floatSpec("y", "batch", -1), floatSpec("z", "batch", -1)}, tensor.List{int64Vector("rest", -1)},
+		tm.Op("Shape", "x", "length", tm.Int("start", 1)), tm.Op("Concat", "rest length", "shape", tm.Int("axis", 0)),
+		tm.Op("Reshape", "mask shape", "fitted"), tm.Op("Mul", "x fitted", "y"), tm.Op("Neg", "other", "z"))
+	request := func(seed uint64, length, masked int) tensor.List {
+		return tensor.List{tm.Random(seed, "other", 1, 5), tm.Random(seed, "x", 1, length), tm.Random(seed+9, "mask", 1, masked)}
+	}
+	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, request(1, 3, 3), request(2, 2, 4), request(3, 3, 3), request(4, 2, 4)), 3)
+}

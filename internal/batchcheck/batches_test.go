@@ -98,6 +98,7 @@ func TestIndependentRowsAreBatched(t *testing.T) {
 		"rows stacked":                 "x[B,4] -> y | a = ReduceSum x [1]; b = ReduceMax x [1]; c = Concat a b axis=0; r = Reshape c [2,-1]; y = Transpose r",
 		"a length from another input":  "x[B,N] m[B,N] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
 		"and under another name":       "x[B,N] m[B,M] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
+		"and in another place":         "x[B,2,1,N] m[B,M] -> y | n = Shape x start=3; s = Concat [-1,1,1] n axis=0; f = Reshape m s; y = Mul x f",
 		"a length through a table":     "x[B,N] -> y | n = Shape x start=1; p = Slice w[16] [0] n; a = Add x p; s = Concat [-1] n axis=0; y = Reshape a s",
 		"a pick by a flat index":       flat + "j = ArgMax ids axis=1 keepdims=0; i = Add start j; y = Gather f i",
 		"the best two by a flat index": flat + "v j = TopK ids [2]; u = Unsqueeze start [1]; i = Add j u; y = Gather f i",

@@ -72,7 +72,7 @@ func (q *Question) affordable(plan layout.Layout) bool {
 		if example, err := q.exampleOf(spec); err == nil {
 			shapes[i] = example.Shape()
 		} else {
-			shapes[i] = q.guessShape(spec, plan.Inputs[i], plan)
+			shapes[i] = q.guessShape(i, plan)
 		}
 	}
 	budget := freeWork

@@ -29,7 +29,7 @@ func (q *Question) requests(plan layout.Layout) ([]tensor.List, error) {
 		axes := plan.Inputs[i]
 		rows, err := q.exampleOf(spec)
 		if errors.Is(err, errNoExample) {
-			rows, err = g.tensor(spec, q.guessShape(spec, axes, plan), slices.Contains(plan.Masks, i))
+			rows, err = g.tensor(spec, q.guessShape(i, plan), slices.Contains(plan.Masks, i))
 		}
 		if err != nil {
 			return nil, q.cannotProbe(err)
@@ -88,7 +88,18 @@ func probeRow(rows tensor.Tensor, axes layout.Axes, k, minLength int) (tensor.Te
 	return row, err
 }
 
-func (q *Question) guessShape(spec tensor.Spec, axes layout.Axes, plan layout.Layout) []int {
+// guessShape returns a shape for an input, in which each tied axis has the size of its partner.
+func (q *Question) guessShape(input int, plan layout.Layout) []int {
+	shape := q.guessSizes(q.Inputs[input], plan.Inputs[input], plan)
+	for _, tie := range plan.Ties {
+		if first, second := tie[0], tie[1]; second.Input == input {
+			shape[second.Axis] = q.guessSizes(q.Inputs[first.Input], plan.Inputs[first.Input], plan)[first.Axis]
+		}
+	}
+	return shape
+}
+
+func (q *Question) guessSizes(spec tensor.Spec, axes layout.Axes, plan layout.Layout) []int {
 	shape := slices.Clone(spec.Shape)
 	for i, n := range shape {
 		switch {

@@ -60,18 +60,6 @@ type prover struct {
 	work         float64 // roughly the multiplications for one row
 }
 
-// Prove shows that requests may share a run as the inputs of plan say. It returns plan with
-// its outputs and ties, or an error that names the node responsible and the cure.
-func Prove(m Model, plan layout.Layout) (layout.Layout, error) {
-	var best attempts
-	for _, plan.Ties = range m.tieCandidates(plan) {
-		if best.try(prover{Model: m, plan: plan, mask: noMask}); best.err == nil {
-			break
-		}
-	}
-	return best.plan, best.err
-}
-
 // ProvePadding is [Prove] for a plan that has passed it, and whose inputs now have padded
 // axes. It adds the mask, what that must hold, and the least and the greatest padded length.
 func ProvePadding(m Model, plan layout.Layout) (layout.Layout, error) {

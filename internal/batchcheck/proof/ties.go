@@ -1,48 +1,88 @@
 package proof
 
 import (
-	"reflect"
 	"slices"
+	"strconv"
 
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// tieCandidates lists the ways to take dynamic axes of the inputs for equal, as a model does that
-// shapes one input by the length of another: not at all, by their names, and by their places.
-// A request in which tied axes differ runs alone, so the way that asks least comes first.
-func (m Model) tieCandidates(plan layout.Layout) [][]layout.Tie {
-	byName := m.ties(plan, func(spec tensor.Spec, axis int) (string, bool) {
-		if axis >= len(spec.Axes) {
-			return "", false
+// A model may shape one input by the length of another, which is right only if the two are equal.
+// A request in which tied axes differ runs alone, so the proof ties as few as it can.
+
+// maxLooseAxes bounds the walks that look for axes which need no tie.
+const maxLooseAxes = 8
+
+// tieKey puts the axes that are to be equal under one key. An axis with the key "" is left alone.
+type tieKey func(layout.InputAxis) string
+
+// Prove shows that requests may share a run as the inputs of plan say. It returns plan with
+// its outputs and ties, or an error that names the node responsible and the cure.
+//
+// It tries no ties, then the axes tied by their names, by their places, and all together.
+func Prove(m Model, plan layout.Layout) (layout.Layout, error) {
+	var best attempts
+	var tried [][]layout.Tie
+	axes := m.dynamicAxes(plan)
+	proves := func(axes []layout.InputAxis, key tieKey) bool {
+		plan.Ties = tiesOf(axes, key)
+		if slices.ContainsFunc(tried, func(ties []layout.Tie) bool { return slices.Equal(ties, plan.Ties) }) {
+			return false
 		}
-		return spec.Axes[axis], spec.Axes[axis] != ""
-	})
-	byPlace := m.ties(plan, func(_ tensor.Spec, axis int) (string, bool) { return string(rune(axis)), true })
-	candidates := [][]layout.Tie{nil}
-	for _, ties := range [][]layout.Tie{byName, byPlace} {
-		if !slices.ContainsFunc(candidates, func(known []layout.Tie) bool { return reflect.DeepEqual(known, ties) }) {
-			candidates = append(candidates, ties)
+		tried = append(tried, plan.Ties)
+		var this attempts
+		if this.try(prover{Model: m, plan: plan, mask: noMask}); this.err == nil || len(tried) == 1 || best.err != nil && this.steps > best.steps {
+			best = this
 		}
+		return this.err == nil
 	}
-	return candidates
+	if proves(nil, nil) || proves(axes, m.axisName) {
+		return best.plan, nil
+	}
+	byPlace := func(at layout.InputAxis) string { return strconv.Itoa(at.Axis) }
+	for _, key := range []tieKey{byPlace, func(layout.InputAxis) string { return "all" }} {
+		if !proves(axes, key) {
+			continue
+		}
+		// Unlike names, these keys are a guess, which may bind axes that have nothing to do with each other.
+		for _, loose := range axes[:min(len(axes), maxLooseAxes)] {
+			if fewer := slices.DeleteFunc(slices.Clone(axes), func(at layout.InputAxis) bool { return at == loose }); proves(fewer, key) {
+				axes = fewer
+			}
+		}
+		break
+	}
+	return best.plan, best.err
 }
 
-// ties binds each dynamic axis to the first that has the same key.
-func (m Model) ties(plan layout.Layout, key func(spec tensor.Spec, axis int) (string, bool)) (ties []layout.Tie) {
-	firsts := map[string]layout.InputAxis{}
+func (m Model) axisName(at layout.InputAxis) string {
+	if names := m.Inputs[at.Input].Axes; at.Axis < len(names) {
+		return names[at.Axis]
+	}
+	return ""
+}
+
+// dynamicAxes lists the inputs' axes that a request may size, apart from the rows.
+func (m Model) dynamicAxes(plan layout.Layout) (axes []layout.InputAxis) {
 	for i, spec := range m.Inputs {
 		for axis, n := range spec.Shape {
-			k, hasKey := key(spec, axis)
-			if n >= 0 || axis == plan.Inputs[i].Batch || spec.Optional || !hasKey {
-				continue
+			if n < 0 && axis != plan.Inputs[i].Batch && !spec.Optional {
+				axes = append(axes, layout.InputAxis{Input: i, Axis: axis})
 			}
-			this := layout.InputAxis{Input: i, Axis: axis}
-			if first, seen := firsts[k]; seen {
-				ties = append(ties, layout.Tie{first, this})
-			} else {
-				firsts[k] = this
-			}
+		}
+	}
+	return axes
+}
+
+// tiesOf binds each of axes to the first that has the same key.
+func tiesOf(axes []layout.InputAxis, key tieKey) (ties []layout.Tie) {
+	firsts := map[string]layout.InputAxis{}
+	for _, at := range axes {
+		k := key(at)
+		if first, seen := firsts[k]; seen {
+			ties = append(ties, layout.Tie{first, at})
+		} else if k != "" {
+			firsts[k] = at
 		}
 	}
 	return ties
