@@ -96,6 +96,10 @@ var steps = []string{
 	"$t0 = Reshape $a [0,0,-1]; $t1 = Shape $a; $t2 = Gather $t1 0; $t3 = Gather $t1 1; $t4 = Range 0 $t2 1; $t5 = Mul $t4 {$t3|$t3|$t3|2}; " +
 		"$t6 = {ReduceSum $t0 [2] keepdims=0|ReduceSum $t0 [2] keepdims=0|Flatten $b}; $t7 = ArgMax $t6 axis=1 keepdims=0; " +
 		"$t8 = {Identity $t7|Identity $t7|Sub $t7 1|Add $t7 1|Mod $t7 2|Clip $t7 0 1|Clip $t7 -2 -1|Identity 1|Identity -1}; $t9 = Add $t5 $t8; $tA = Flatten $t0 axis=2; $y = Gather $tA $t9",
+	"$t0 = Reshape $a [0,0,-1]; $t1 = Shape $a; $t2 = Gather $t1 0; $t3 = Gather $t1 1; $t4 = Range 0 $t2 1; $t5 = Sub $t3 {1|1|1|0|2}; " +
+		"$t6 = Flatten ids; $t7 = Gather $t6 0 axis=1; $tB = Sub $t7 1; $tC = {Max $tB 0|Max $tB -1|Min $tB $t5}; $tD = Add $t4 {1|1|0|2}; $tE = Mul $tD $t3; " +
+		"$t8 = {Identity $t5|Clip $tB 0 $t5|Clip $tB -1 $t5|Min $tC $t5|Max $tC 0}; $tF = Mul $t4 $t3; $t9 = {Add $tF $t8|Add $tF $t8|Sub $tE 1|Sub $tE 2}; " +
+		"$tA = Flatten $t0 axis=2; $y = Gather $tA $t9",
 	"$t1 = ReduceSum mask [1]; $t2 = Sub $t1 {1|1|1|0|2}; $y = GatherND $a $t2 batch_dims=1",
 	"$t1 = ReduceSum mask [1]; $t2 = Sub $t1 {1|1|2}; $t3 = Unsqueeze $t2 [2]; $y = GatherElements $a {$t2|$t3} axis=1",
 	// Work on some of the rows, also behind a shortcut.

@@ -11,9 +11,9 @@ import (
 // infers it for all that follows. So such a value may reach only the outputs, and operators
 // that the optimiser does not rewrite by their sizes.
 
-// sizeBlind lists those operators, apart from the ones of ai.onnx.ml.
+// sizeBlind lists those operators, apart from the ones of ai.onnx.ml, and a Gather that takes the value for its indices.
 var sizeBlind = strings.Fields("Identity Cast Neg Abs Exp Log Sqrt Relu Sigmoid Tanh Clip Round Softmax LogSoftmax ArgMax ArgMin TopK " +
-	"ReduceMax ReduceMin ReduceSum Add Sub Mul Div Greater Less Equal Not")
+	"ReduceMax ReduceMin ReduceSum Add Sub Mul Div Greater Less Equal Not Unsqueeze")
 
 // misdeclared returns the refusal for a value whose axes contradict a declared shape, or nil.
 func (c *call) misdeclared(axes []axis, shapes ...[]int) error {
@@ -34,7 +34,7 @@ func (c *call) inheritedMistake() error {
 	if at < 0 {
 		return nil
 	}
-	blind := c.node.Domain == domains["ml"] || c.node.Domain == "" && slices.Contains(sizeBlind, c.node.OpType)
+	blind := c.node.Domain == domains["ml"] || c.node.Domain == "" && (slices.Contains(sizeBlind, c.node.OpType) || c.node.OpType == "Gather" && at == 1)
 	if !blind || slices.ContainsFunc(c.in, func(v *value) bool { return v != nil && v != c.in[at] && !v.invariant() }) {
 		refuseIf(c.in[at].misdeclared)
 	}

@@ -158,6 +158,9 @@ func clip(c *call) {
 		if limits := slices.Concat(c.in[1].terms, c.in[2].terms); len(limits) == 2 {
 			clipped.ramp = offsetsOf(&value{terms: limits}, nil)
 		}
+		if isNumber(c.in[1], 0) {
+			clipped.ramp = fixedOffsets(c.in[2])
+		}
 	}
 	c.emit(clipped)
 }

@@ -81,6 +81,10 @@ func (c *call) indexedAlong(data, indices *value, at int) {
 func gatherElements(c *call) {
 	data, indices := c.in[0], c.in[1]
 	at := c.axisAttribute(data, 0)
+	if data.rank() == 1 && indices.rank() == 1 && data.axes[0].size.hasRows() {
+		gather(c) // On one axis the two are the same.
+		return
+	}
 	if r := indices.ramp; data.axes[at].size == length && r.isOffset() && r.loose {
 		data = data.moved(replaced(data.axes, at, c.freshAxis()))
 	}

@@ -88,6 +88,9 @@ func (c *call) combineRamps(axes []axis) *ramp {
 	if len(c.in) != 2 {
 		return nil
 	}
+	if r := c.boundedOffsets(); r != nil {
+		return r
+	}
 	op, a, b := c.node.OpType, c.in[0], c.in[1]
 	if op != "Sub" && op != "Mod" && !a.ramp.countsRows() && (b.ramp.countsRows() || a.terms != nil) {
 		a, b = b, a
@@ -102,7 +105,7 @@ func (c *call) combineRamps(axes []axis) *ramp {
 	case op == "Add" && a.ramp.isRow() && offsets != nil:
 		r = offsets
 		r.rowStep, r.among = a.ramp.rowStep, a.ramp.among
-	case op != "Add" && op != "Max":
+	case op != "Add" && op != "Max" && (op != "Mul" || nextStart(a) == nil):
 		return nil
 	}
 	c.follow(a)

@@ -28,7 +28,7 @@ func (c *call) reshaped(v *value, axes []axis) *value {
 	if _, small := smallShape(axes); small && v.terms != nil {
 		out.terms = c.contents(v)
 	}
-	if v.ramp.simple() && v.terms == nil {
+	if v.ramp.simple() && (v.terms == nil || !v.leaks()) {
 		c.follow(v)
 		out.ramp = v.ramp
 	}

@@ -82,6 +82,9 @@ func (c *call) binaryTerm(op string, a, b size) size {
 		return zero
 	case a.positive() && b == zero && comparesOrder(op):
 		return f(1, 0)
+	case a.countable() && a.has(rows) && b == zero && comparesOrder(op):
+		rest, _ := a.over(rows) // There is always a row, so the other factors decide.
+		return c.binaryTerm(op, rest, b)
 	case a == zero && b.positive() && comparesOrder(op):
 		return f(0, 1)
 	case op == "Max" && a.positive() && bFixed && y <= 1:
