@@ -160,3 +160,24 @@ func TestNoRequestIsPaddedBeyondATable(t *testing.T) {
 	x := func(length int) tensor.List { return tensor.List{tm.Random(uint64(length), "x", 1, length, 1)} }
 	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, x(7), x(16), x(8), x(16)), 2)
 }
+
+// ORT removes each of these nodes, and fuses the rest into a QLinearSoftmax, which gives 0 for a sole position.
+func TestAQuantisedSoftmaxKeepsItsLengthBehindIdleNodes(t *testing.T) {
+	constants := tensor.List{
+		tensor.New("zero", []float32{0}), tensor.New("one", []float32{1}), tensor.New("low", []float32{-120}), tensor.New("step", []float32{1.0 / 256}),
+		tensor.New("middle", []uint8{127}), tensor.New("bottom", []uint8{0}), int64Vector("shape", 1),
+	}
+	request := func(length int) tensor.List {
+		return tensor.List{tm.Random(1, "x", 1, length), tensor.New("mask", slices.Repeat([]bool{true}, length), 1, length)}
+	}
+	for op, inputs := range map[string]string{"Relu": "weights", "Clip": "weights zero one", "Mul": "weights one", "Expand": "weights shape"} {
+		t.Run(op, func(t *testing.T) {
+			model := modelOf(specList{floatSpec("x", "batch", "length"), tm.Spec("mask", tensor.Bool, "batch", "length")}, specList{floatSpec("y", "batch", "length")}, constants,
+				tm.Op("Tanh", "x", "bounded"), tm.Op("Where", "mask bounded low", "masked"),
+				tm.Op("QuantizeLinear", "masked one middle", "codes"), tm.Op("DequantizeLinear", "codes one middle", "scores"),
+				tm.Op("Softmax", "scores", "weights"), tm.Op(op, inputs, "same"),
+				tm.Op("QuantizeLinear", "same step bottom", "coded"), tm.Op("DequantizeLinear", "coded step bottom", "y"))
+			expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, request(1), request(3), request(4)), 2)
+		})
+	}
+}

@@ -84,6 +84,7 @@ func (c *call) finish() {
 		v.maker, v.source, v.origin = c.node, source, cmp.Or(v.origin, &origin{c})
 		v.misdeclared = cmp.Or(v.misdeclared, inherited, c.misdeclared(v.axes, c.declared[name]...))
 		v.transposed = v.transposed || c.passesTranspose()
+		v.softmax = v.softmax || c.passesSoftmax(&v)
 		c.checkAxes(v.axes)
 		c.out[i] = &v
 		c.work += elementWork * float64(volume(v.axes).factor)

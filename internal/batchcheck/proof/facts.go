@@ -30,8 +30,6 @@ type cells [classes + 1]line
 type facts struct {
 	cells  cells
 	unread *onnxfile.Tensor
-	// softmax is set for the weights that a softmax along a padded axis gives.
-	softmax bool
 }
 
 func known(c cells) *facts { return &facts{cells: c} }

@@ -68,7 +68,7 @@ func (c *call) quantized(x *value, scale, zero span.Span) *value {
 	if codes, followed := codeRanges[out.typ]; followed {
 		out.facts = known(c.cellsOf(x).each(func(s span.Span) span.Span { return span.Quantize(span.Div(s, scale), zero, codes[0], codes[1]) }))
 	}
-	if x.facts != nil && x.facts.softmax {
+	if x.softmax {
 		c.keepShortSoftmaxes(scale)
 	}
 	return out

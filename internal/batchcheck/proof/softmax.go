@@ -12,11 +12,21 @@ func softmax(c *call) {
 	out := &value{typ: x.typ, axes: x.axes}
 	switch weights := c.weights(x, axes); c.node.OpType {
 	case "Softmax":
-		out.facts = &facts{cells: weights, softmax: paddedAxes(axes) > 0}
+		out.facts, out.softmax = known(weights), paddedAxes(axes) > 0
 	case "Hardmax":
 		c.across(axes...)
 	}
 	c.emit(out)
+}
+
+// passesSoftmax reports whether a softmax's weights are the only input of the node that varies. The
+// optimiser removes such a node if it changes nothing, as a Relu or a product with 1.
+func (c *call) passesSoftmax(out *value) bool {
+	at := slices.IndexFunc(c.in, func(v *value) bool { return v != nil && v.softmax })
+	if at < 0 || paddedAxes(c.in[at].axes) != paddedAxes(out.axes) {
+		return false
+	}
+	return !slices.ContainsFunc(slices.Concat(c.in[:at], c.in[at+1:]), func(v *value) bool { return v != nil && v.varies() })
 }
 
 // softmaxAxes returns the axes of the first input that a softmax of an opset works along.

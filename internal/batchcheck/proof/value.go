@@ -42,6 +42,8 @@ type value struct {
 	source *onnxfile.Node // where what it leaks was first taken
 	// transposed is set if ONNX Runtime's optimiser may make this the result of a Transpose.
 	transposed bool
+	// softmax is set if the optimiser may make this the result of a softmax along a padded axis.
+	softmax bool
 	// misdeclared is set if ONNX Runtime takes an axis that varies for a fixed one.
 	misdeclared error
 	// refusal is set on an output that must not be used, although its node's others may.
