@@ -94,3 +94,60 @@ func TestAWrongDeclarationCostsNoSecondRunAndNoWarning(t *testing.T) {
 		t.Errorf("got %+v and the warnings %q", stats, warnings)
 	}
 }
+
+// squeezeModel makes z, which is x without its last axis if that has the size 1, and goes on with nodes.
+func squeezeModel(nodes ...tm.Node) tm.Model {
+	branch := func(name string, node tm.Node) tm.Attribute {
+		return tm.Subgraph(name, tm.Graph{Outputs: specList{tm.AnyRank(node.Outputs[0], tensor.Float32)}, Nodes: []tm.Node{node}})
+	}
+	return modelOf(specList{floatSpec("x", "batch", 3, "frames")}, specList{tm.AnyRank("y", tensor.Float32)},
+		tensor.List{int64Vector("one", 1), int64Vector("two", 2)}, append([]tm.Node{
+			tm.Op("Shape", "x", "frames", tm.Int("start", 2)), tm.Op("Equal", "frames one", "single"),
+			tm.Op("If", "single", "z", branch("then_branch", tm.Op("Squeeze", "x two", "squeezed")), branch("else_branch", tm.Op("Identity", "x", "same"))),
+		}, nodes...)...)
+}
+
+// A Transpose of three axes cannot run on two, but ORT removes it, and what follows then mixes the rows.
+func TestATransposeOfTheWrongRankEndsNoPath(t *testing.T) {
+	swap := tm.Ints("perm", 0, 2, 1)
+	for _, model := range []tm.Model{
+		squeezeModel(tm.Op("Transpose", "z", "t", swap), tm.Op("Transpose", "t", "u", swap), tm.Op("Softmax", "u", "y", tm.Int("axis", -2))),
+		squeezeModel(tm.Op("Transpose", "z", "t", swap), tm.Op("MatMul", "t z", "y")),
+	} {
+		x := func(seed uint64, rows int) tensor.List { return tensor.List{tm.Random(seed, "x", rows, 3, 1)} }
+		serveTogether(t, model, runtime.ModelConfig{MaxBatch: 3}, x(1, 1), x(2, 1), x(3, 1), x(4, 5))
+	}
+}
+
+// Such a model answers a request only if some row is selected, so company would hide its failure, and a split cause one.
+func TestWorkThatFailsOnNoRowsGetsPlainAnswers(t *testing.T) {
+	model := modelOf(specList{floatSpec("x", "batch", 2)}, specList{floatSpec("y", "batch", 2)},
+		tensor.List{tensor.New("first", []int64{0}), tensor.New("zero", []float32{0}), int64Vector("shape", 0, -1)},
+		tm.Op("Gather", "x first", "column", tm.Int("axis", 1)), tm.Op("Greater", "column zero", "selected"),
+		tm.Op("NonZero", "selected", "found"), tm.Op("Transpose", "found", "at"), tm.Op("GatherND", "x at", "some"),
+		tm.Op("Reshape", "some shape", "flat"), tm.Op("Softmax", "flat", "odds"), tm.Op("ScatterND", "x at odds", "y"))
+	serveTogether(t, model, runtime.ModelConfig{MaxBatch: 2}, tensor.List{tensor.New("x", []float32{1, 2, 3, 4, -5, 6, -7, 8}, 4, 2)})
+}
+
+// Three rows of three steps have the shape of a batch on either axis.
+func TestBatchOnHeedsTheNameOfAnOutputsAxis(t *testing.T) {
+	model := modelOf(specList{floatSpec("x", "batch", "time")}, specList{floatSpec("y", "time", "batch")}, nil,
+		tm.Op("Shape", "x", "shape"), tm.Op("Neg", "shape", "negated"), tm.Op("Neg", "negated", "same"), // The check loses track here.
+		tm.Op("Reshape", "x same", "rows"), tm.Op("Transpose", "rows", "y"))
+	cfg := runtime.ModelConfig{Batching: runtime.BatchOn}
+	refusedWith(t, errorOf(open(t).Load(t.Context(), model.Write(t), cfg)), nil, `"y"`, "name in BatchAxes the axis")
+	cfg.BatchAxes = map[string]int{"y": 1}
+	x := func(seed uint64) tensor.List { return tensor.List{tm.Random(seed, "x", 1, 3)} }
+	expectRuns(t, serveTogether(t, model, cfg, x(1), x(2), x(3)), 1)
+}
+
+func TestOnlyTheLengthsThatMustAgreeAreTied(t *testing.T) {
+	model := modelOf(specList{floatSpec("other", "batch", -1), floatSpec("x", "batch", -1), floatSpec("mask", "batch", -1)},
+		specList{floatSpec("y", "batch", -1), floatSpec("z", "batch", -1)}, tensor.List{int64Vector("rest", -1)},
+		tm.Op("Shape", "x", "length", tm.Int("start", 1)), tm.Op("Concat", "rest length", "shape", tm.Int("axis", 0)),
+		tm.Op("Reshape", "mask shape", "fitted"), tm.Op("Mul", "x fitted", "y"), tm.Op("Neg", "other", "z"))
+	request := func(seed uint64, length, masked int) tensor.List {
+		return tensor.List{tm.Random(seed, "other", 1, 5), tm.Random(seed, "x", 1, length), tm.Random(seed+9, "mask", 1, masked)}
+	}
+	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, request(1, 3, 3), request(2, 2, 4), request(3, 3, 3), request(4, 2, 4)), 3)
+}

@@ -1,6 +1,7 @@
 package batchcheck
 
 import (
+	"fmt"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -91,18 +92,29 @@ func TestIndependentRowsAreBatched(t *testing.T) {
 		"two squeezes of one size": `x[B,3,N] -> y | ` + squeezed + `e = Equal n [1]; u = If e then_branch=@a else_branch=@b; y = Add z u` + squeezes,
 		"a squeeze that an LSTM needs": `x[B,3,1] v[B,3,N] -> y | n = Shape v start=2; c = Less n [9]; z = If c then_branch=@a else_branch=@b;
 			u = Unsqueeze z [0]; y = LSTM u w[1,8,3] w[1,8,2] hidden_size=2` + squeezes,
-		"a branch on having rows":      `x[B,3,1] -> y | ` + rows + `c = Greater n 0; y = If c then_branch=@a else_branch=@b` + squeezes,
-		"a table for each row":         "x[B,3,2] -> y | " + rows + "r = Concat s [1] axis=0; t = Tile w[3,2] r; f = Reshape x [-1,2]; a = Add f t; y = Reshape a [-1,6]",
-		"rows repeated":                "x[B,4] -> y | t = Tile x [3,1]; y = Reshape t [3,-1,4]",
-		"rows stacked":                 "x[B,4] -> y | a = ReduceSum x [1]; b = ReduceMax x [1]; c = Concat a b axis=0; r = Reshape c [2,-1]; y = Transpose r",
-		"a length from another input":  "x[B,N] m[B,N] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
-		"and under another name":       "x[B,N] m[B,M] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
-		"a length through a table":     "x[B,N] -> y | n = Shape x start=1; p = Slice w[16] [0] n; a = Add x p; s = Concat [-1] n axis=0; y = Reshape a s",
-		"a pick by a flat index":       flat + "j = ArgMax ids axis=1 keepdims=0; i = Add start j; y = Gather f i",
-		"the best two by a flat index": flat + "v j = TopK ids [2]; u = Unsqueeze start [1]; i = Add j u; y = Gather f i",
-		"a clipped flat index":         "x[B,3] j:i[B,1] -> y | n = Size x; r = Range 0 n 3; start = Unsqueeze r [1]; k = Clip j 0 2; i = Add start k; f = Reshape x [-1]; y = GatherND f i",
-		"a flat index by steps":        "x[B,3] -> y | n = Size x; start = Range 0 n 3; i = Add start 2; f = Reshape x [-1]; y = Gather f i",
-		"a quantised softmax":          "x[B,4] -> y:u | " + quantised + "y = ms:QLinearSoftmax q 0.1 z 0.004 z axis=-1 opset=13",
+		"a branch on having rows":            `x[B,3,1] -> y | ` + rows + `c = Greater n 0; y = If c then_branch=@a else_branch=@b` + squeezes,
+		"a table for each row":               "x[B,3,2] -> y | " + rows + "r = Concat s [1] axis=0; t = Tile w[3,2] r; f = Reshape x [-1,2]; a = Add f t; y = Reshape a [-1,6]",
+		"rows repeated":                      "x[B,4] -> y | t = Tile x [3,1]; y = Reshape t [3,-1,4]",
+		"rows stacked":                       "x[B,4] -> y | a = ReduceSum x [1]; b = ReduceMax x [1]; c = Concat a b axis=0; r = Reshape c [2,-1]; y = Transpose r",
+		"a length from another input":        "x[B,N] m[B,N] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
+		"and under another name":             "x[B,N] m[B,M] -> y | n = Shape x start=1; s = Concat [-1] n axis=0; f = Reshape m s; y = Mul x f",
+		"and in another place":               "x[B,2,1,N] m[B,M] -> y | n = Shape x start=3; s = Concat [-1,1,1] n axis=0; f = Reshape m s; y = Mul x f",
+		"a length through a table":           "x[B,N] -> y | n = Shape x start=1; p = Slice w[16] [0] n; a = Add x p; s = Concat [-1] n axis=0; y = Reshape a s",
+		"a pick by a flat index":             flat + "j = ArgMax ids axis=1 keepdims=0; i = Add start j; y = Gather f i",
+		"the best two by a flat index":       flat + "v j = TopK ids [2]; u = Unsqueeze start [1]; i = Add j u; y = Gather f i",
+		"the last by a flat index":           flat + "last = Sub n 1; i = Add start last; y = Gather f i",
+		"one before the next row":            flat + "end = Add start n; i = Sub end 1; y = Gather f i",
+		"and by the next row's number":       flat + "next = Add r 1; end = Mul next n; i = Sub end 1; y = Gather f i",
+		"a flat index from the end":          flat + "last = Sub n 1; j = ArgMax ids axis=1 keepdims=0; k = Sub last j; i = Add start k; y = Gather f i",
+		"a flat index clipped to the length": flat + "last = Sub n 1; j = ReduceSum ids [1] keepdims=0; k = Clip j 0 last; i = Add start k; y = Gather f i",
+		"a flat index within Max and Min":    flat + "last = Sub n [1]; j = ReduceSum ids [1] keepdims=0; a = Max j 0; k = Min a last; i = Add start k; y = Gather f i",
+		"a flat index within Min and Max":    flat + "last = Sub n 1; j = ReduceSum ids [1] keepdims=0; a = Min last j; k = Max 0 a; i = Add start k; y = Gather f i",
+		"elements by a flat index":           "x[B,3] -> y | n = Size x; start = Range 0 n 3; i = Add start 2; f = Reshape x [-1]; y = GatherElements f i",
+		"a branch on having elements":        `x[B,3,N] -> y | n = Size x; c = Equal n 0; y = If c then_branch=@a else_branch=@b` + squeezes,
+		"a label declared as one, looked up": "x[B,4] -> i:i[1] y | i = ArgMax x axis=1 keepdims=0; c = Gather w[4] i; y = Unsqueeze c [1]",
+		"a clipped flat index":               "x[B,3] j:i[B,1] -> y | n = Size x; r = Range 0 n 3; start = Unsqueeze r [1]; k = Clip j 0 2; i = Add start k; f = Reshape x [-1]; y = GatherND f i",
+		"a flat index by steps":              "x[B,3] -> y | n = Size x; start = Range 0 n 3; i = Add start 2; f = Reshape x [-1]; y = Gather f i",
+		"a quantised softmax":                "x[B,4] -> y:u | " + quantised + "y = ms:QLinearSoftmax q 0.1 z 0.004 z axis=-1 opset=13",
 		"other quantised operators": "x[B,4,4,4] -> y:u | " + quantised + "c = ms:QLinearConcat 0.1 z q 0.1 z q 0.2 z axis=1; g = Greater x 0.0; " +
 			"w = ms:QLinearWhere g q 0.1 z q 0.2 z 0.1 z; p = ms:QLinearAveragePool c 0.1 z 0.1 z kernel_shape=[2,1] strides=[2,1] channels_last=1; " +
 			"m = ms:NhwcMaxPool w kernel_shape=[1,1]; y = Concat p m axis=2",
@@ -181,8 +193,55 @@ func TestABranchThatCanOnlyFailIsNoObstacle(t *testing.T) {
 		outer: -> o | u = If c then_branch=@a else_branch=@b; o = USE
 		a: -> p | p = Unsqueeze x [1]
 		b: -> q | q = Identity x`
-	for use, reason := range map[string]string{"Transpose u perm=[0,1]": "", "Neg u": culprit} {
+	for use, reason := range map[string]string{"Gemm u w[4,4]": "", "Neg u": culprit} {
 		q := ask(t, parseModel(strings.Replace(model, "USE", use, 1)).Write(t))
 		expect(t, q.proved(t), reason == "", false, reason)
+	}
+}
+
+// Alone, a request may select none of its rows. Whatever the proof allows on a selection must then run.
+func TestWorkOnSomeRowsRunsOnNone(t *testing.T) {
+	// onSome makes a, which must have the selected rows first, and writes its first element of each to y.
+	onSome := func(step string) string {
+		return strings.ReplaceAll(some, "!", "") + "r = GatherND x i; " + step +
+			"; real = Cast a to=1; wide = Flatten real; column = Gather wide 0 axis=1; y = ScatterND first i column"
+	}
+	row := func(first float32) tensor.List { return tensor.List{tensor.New("x", []float32{first, 2, 3, 4}, 1, 4)} }
+	requests := []tensor.List{row(0.25), row(1)}
+	steps := []string{
+		"a = Clip r 0.0 1.0", "a = Pow r 2.0", "a = Cast r to=11",
+		"a = Reshape r [-1,2,2]", "a = Reshape r [0,2,2]", "s = Shape r; a = Reshape r s", "b = Flatten r axis=2; a = Reshape b [-1,4]", "t = Transpose r; b = Softmax t axis=0; a = Transpose b",
+		"b = Unsqueeze r [0]; a = Squeeze b [0]", "s = Shape r; a = Expand w[4] s", "s = Shape r; a = ConstantOfShape s", "a = Tile r [1,2]",
+		"s = Shape r end=1; c = Concat s [1] axis=0; a = Tile w[1,4] c", "s = Shape r; n = Gather s 0; k = Range 0 n 1; a = Gather r k", "b = Unsqueeze r [2]; a = Expand b [1,1,2]",
+		"a = Concat r r axis=1", "a b = Split r axis=1 num_outputs=2", "a = Slice r [1] [3] [1]", "a = Gather r [1,0] axis=1",
+		"v k = TopK r [2]; b = GatherElements r k axis=1; a = ScatterElements r k b axis=1", "a = CumSum r 1",
+		"b = Gather r 0 axis=1; c = Less b 0.3; k = NonZero c; j = Transpose k; u = Compress r c axis=0; a = ScatterND r j u", "b = Less r 0.0; a = Where b r 0.0",
+		"a = MatMul r w[4,2]", "b = Unsqueeze r [1]; a = MatMul b w[4,2]", "t = Transpose r; b = MatMul w[2,4] t; a = Transpose b", "a = Gemm r w[4,2] w[2]", "a = LayerNormalization r w[4] w[4]",
+	}
+	for form, ops := range map[string]string{
+		"a = %s r":                           "Identity Neg Abs Exp Log Sqrt Reciprocal Floor Ceil Round Sign Sin Cos Erf Relu LeakyRelu Elu Gelu Sigmoid Softplus Tanh IsNaN IsInf Softmax LogSoftmax",
+		"a = %s r w[4]":                      "Add Sub Mul Div Max Min Sum Equal Less LessOrEqual Greater GreaterOrEqual",
+		"b = IsNaN r; c = Not b; a = %s b c": "And Or Xor",
+		"a = %s r [1]":                       "ReduceSum ReduceSumSquare ReduceMean ReduceMax ReduceMin ReduceL2",
+		"t = Transpose r; a = %s t [0] keepdims=0": "ReduceSum ReduceSumSquare ReduceMean ReduceMax ReduceMin ReduceL2",
+		"a = %s r axis=1":                          "ArgMax ArgMin",
+	} {
+		for op := range strings.FieldsSeq(ops) {
+			steps = append(steps, fmt.Sprintf(form, op))
+		}
+	}
+	for _, step := range steps {
+		s := written(t, onSome(step))
+		if v := s.proved(t); !v.Batched {
+			t.Errorf("%s: %s", step, v.Reason)
+		} else if err := s.disagreement(t, v.Layout, requests); err != nil {
+			t.Errorf("%s: %v", step, err)
+		}
+	}
+	for _, step := range []string{
+		"a = !Reshape r [0,2,-1]", "b = Unsqueeze r [0]; s = Shape r; a = !Reshape b s", "a = !MatMul r w[4]", "b = Unsqueeze r [1]; a = !MatMul b w[1,4,2]",
+		"a = !ReduceSum r [-1] keepdims=0", "a = !ArgMax r axis=-1 keepdims=0",
+	} {
+		expect(t, written(t, onSome(step)).proved(t), false, false, culprit+" (")
 	}
 }

@@ -158,6 +158,17 @@ func TestIndicesThatMayLeaveTheirRowAreNotBatched(t *testing.T) {
 		starts + "k = Clip j 0 3; i = Add start k; y = !Gather f i",
 		starts + "k = Mod j 3 fmod=1; i = Add start k; y = !Gather f i",
 		starts + "c = Concat x x axis=1; k = ArgMax c axis=1 keepdims=0; i = Add start k; y = !Gather f i",
+		starts + "last = Sub 5 1; a = Mod 1 5; k = Sub last a; i = Add start k; y = !Gather f i",
+		starts + "k = Min j 2; i = Add start k; y = !Gather f i",
+		starts + "a = Max j -1; k = Min a 2; i = Add start k; y = !Gather f i",
+		starts + "a = Min j 3; k = Max a 0; i = Add start k; y = !Gather f i",
+		starts + "i = Add start j; y = !GatherElements f i",
+		flat + "k = Sub n 2; i = Add start k; y = !Gather f i",
+		flat + "j = ReduceSum ids [1] keepdims=0; k = Clip j 0 n; i = Add start k; y = !Gather f i",
+		flat + "last = Sub n 1; j = ReduceSum ids [1] keepdims=0; k = Sub last j; i = Add start k; y = !Gather f i",
+		flat + "last = Sub n 1; j = ArgMax ids axis=1 keepdims=0; k = Sub j last; i = Add start k; y = !Gather f i",
+		flat + "end = Add start n; i = !Sub end 2; y = Gather f i",
+		flat + "i = !Sub start 1; y = Gather f i",
 		"x[B,3] j:i[B,1] -> y | y = !ScatterND w[4,3] j x",
 		"x[B,3] j:i[B,1] -> y | y = !ScatterND x j x",
 	} {
@@ -166,11 +177,17 @@ func TestIndicesThatMayLeaveTheirRowAreNotBatched(t *testing.T) {
 	}
 }
 
-func TestOutputThatEndsWithItsTableIsNotPadded(t *testing.T) {
+func TestPaddingEndsWithATable(t *testing.T) {
 	for _, cut := range []string{"y = !Slice w[4,2] [0] s [0]", "n = Squeeze s [0]; r = Range 0 n 1; y = !Gather w[4,2] r"} {
 		s := written(t, "x[B,L] -> y | s = Shape x start=1; "+cut)
-		expect(t, s.check(t), true, false, culprit)
+		v := s.check(t)
+		if expect(t, v, true, true, ""); v.MaxPadLength != 4 {
+			t.Errorf("%s: requests are padded up to the length %d", cut, v.MaxPadLength)
+		}
 	}
+	s := written(t, "x[B,L] table[N,2] -> y | s = Shape x start=1; n = Squeeze s [0]; r = Range 0 n 1; y = !Gather table r")
+	s.BatchAxes["table"] = -1
+	expect(t, s.check(t), true, false, culprit)
 }
 
 // In a batch fixed at four, a 4 in the graph may or may not stand for the rows.

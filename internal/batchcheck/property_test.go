@@ -1,7 +1,9 @@
 package batchcheck
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/compare"
+	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/testmodel"
@@ -93,6 +96,10 @@ var steps = []string{
 	"$t0 = Reshape $a [0,0,-1]; $t1 = Shape $a; $t2 = Gather $t1 0; $t3 = Gather $t1 1; $t4 = Range 0 $t2 1; $t5 = Mul $t4 {$t3|$t3|$t3|2}; " +
 		"$t6 = {ReduceSum $t0 [2] keepdims=0|ReduceSum $t0 [2] keepdims=0|Flatten $b}; $t7 = ArgMax $t6 axis=1 keepdims=0; " +
 		"$t8 = {Identity $t7|Identity $t7|Sub $t7 1|Add $t7 1|Mod $t7 2|Clip $t7 0 1|Clip $t7 -2 -1|Identity 1|Identity -1}; $t9 = Add $t5 $t8; $tA = Flatten $t0 axis=2; $y = Gather $tA $t9",
+	"$t0 = Reshape $a [0,0,-1]; $t1 = Shape $a; $t2 = Gather $t1 0; $t3 = Gather $t1 1; $t4 = Range 0 $t2 1; $t5 = Sub $t3 {1|1|1|0|2}; " +
+		"$t6 = Flatten ids; $t7 = Gather $t6 0 axis=1; $tB = Sub $t7 1; $tC = {Max $tB 0|Max $tB -1|Min $tB $t5}; $tD = Add $t4 {1|1|0|2}; $tE = Mul $tD $t3; " +
+		"$t8 = {Identity $t5|Clip $tB 0 $t5|Clip $tB -1 $t5|Min $tC $t5|Max $tC 0}; $tF = Mul $t4 $t3; $t9 = {Add $tF $t8|Add $tF $t8|Sub $tE 1|Sub $tE 2}; " +
+		"$tA = Flatten $t0 axis=2; $y = Gather $tA $t9",
 	"$t1 = ReduceSum mask [1]; $t2 = Sub $t1 {1|1|1|0|2}; $y = GatherND $a $t2 batch_dims=1",
 	"$t1 = ReduceSum mask [1]; $t2 = Sub $t1 {1|1|2}; $t3 = Unsqueeze $t2 [2]; $y = GatherElements $a {$t2|$t3} axis=1",
 	// Work on some of the rows, also behind a shortcut.
@@ -145,9 +152,10 @@ func TestRandomGraphsProperty(t *testing.T) {
 	for i := range uint64(*graphSeeds) {
 		g.grow(t, *firstSeed+i)
 	}
-	t.Logf("%d graphs batched, %d of them padded; %d refused; %d answers compared, %d too sensitive to rounding",
-		g.batched, g.padded, g.refused, g.compared, g.sensitive)
-	if n := *graphSeeds; g.batched < 8*n || g.padded < 3*n || g.refused < 3*n || g.sensitive > g.compared/50 || len(g.used) < len(steps)*3/4 {
+	t.Logf("%d graphs batched, %d of them padded; %d refused; %d answers compared, %d too sensitive to rounding; %d graphs only tripped",
+		g.batched, g.padded, g.refused, g.compared, g.sensitive, g.tripped)
+	if n := *graphSeeds; g.batched < 8*n || g.padded < 3*n || g.refused < 3*n || g.sensitive > g.compared/50 ||
+		g.tripped > g.batched/20 || len(g.used) < len(steps)*3/4 {
 		t.Errorf("the graphs test too little; %d of %d kinds of step were batched", len(g.used), len(steps))
 	}
 }
@@ -159,8 +167,8 @@ type grower struct {
 	ranks  []int // of v0, v1, …
 	width  int   // of the axes named N
 
-	used                                          map[int]bool
-	batched, padded, refused, compared, sensitive int
+	used                                                   map[int]bool
+	batched, padded, refused, compared, sensitive, tripped int
 }
 
 func (g *grower) grow(t *testing.T, seed uint64) {
@@ -239,8 +247,9 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 	// Requests 0 and 2 are watched, and the others are their company.
 	draws := []draw{{1, 3, 1}, {2, 7, 1}, {2, 1, []float32{1e-3, 30, 1e5}[g.random.IntN(3)]}, {1, 5, 1}}
 	var requests, alone []tensor.List
+	var failure error
 	for _, d := range draws {
-		if d.length = max(d.length, v.MinPadLength); !v.Padded {
+		if d.length = min(max(d.length, v.MinPadLength), cmp.Or(v.MaxPadLength, math.MaxInt)); !v.Padded {
 			d.length = 3
 		}
 		request := d.request(g.random, g.sized(s.Inputs, v.Ties))
@@ -248,10 +257,16 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 			fitMasks(v.Layout, request)
 		}
 		answer, err := s.plain(request...)
-		if err != nil || answer[0].Len() > maxElements || answer[0].Len() == 0 {
+		if err == nil && (answer[0].Len() > maxElements || answer[0].Len() == 0) {
 			return 0, nil // As above.
 		}
-		requests, alone = append(requests, request), append(alone, answer)
+		requests, alone, failure = append(requests, request), append(alone, answer), cmp.Or(failure, err)
+	}
+	if failure != nil {
+		if _, err := s.together(v.Layout, requests); err == nil {
+			return 0, fmt.Errorf("with %+v, a request is answered in company, but fails alone: %w", v.Layout, failure)
+		}
+		return 0, nil
 	}
 	if err := g.compare(s, v, requests, alone); err != nil {
 		return 0, fmt.Errorf("with %+v: %w", v.Layout, err)
@@ -283,15 +298,20 @@ func (g *grower) sized(specs []tensor.Spec, ties []layout.Tie) []tensor.Spec {
 
 var temporaryPattern = regexp.MustCompile(`\bv\d+\w*`)
 
-// pruned returns a model without the nodes that its output does not need, which ORT is slow to load.
+// pruned returns a model without the nodes that its output does not need, which ORT would load and run.
 func pruned(text string) testmodel.Model {
 	m := parseModel(text)
 	_, subgraphs, _ := strings.Cut(text, "\n")
-	needed, all := append(temporaryPattern.FindAllString(subgraphs, -1), m.Outputs[0].Name), m.Nodes
+	needed, all := []string{m.Outputs[0].Name}, m.Nodes
 	m.Nodes = nil
 	for _, n := range slices.Backward(all) {
 		if slices.ContainsFunc(n.Outputs, func(name string) bool { return slices.Contains(needed, name) }) {
 			m.Nodes, needed = append(m.Nodes, n), append(needed, n.Inputs...)
+			for line := range strings.Lines(subgraphs) {
+				if strings.HasPrefix(line, n.Outputs[0]+"t") { // one of the node's branches
+					needed = append(needed, temporaryPattern.FindAllString(line, -1)...)
+				}
+			}
 		}
 	}
 	slices.Reverse(m.Nodes)
@@ -301,14 +321,35 @@ func pruned(text string) testmodel.Model {
 var extremes = []float32{float32(math.NaN()), float32(math.Inf(1)), float32(math.Inf(-1)), math.MaxFloat32, -math.MaxFloat32, 1e20, 1e-42, 0}
 
 func (g *grower) compare(s *subject, v Verdict, requests, alone []tensor.List) error {
-	calm, err := s.together(v.Layout, requests)
+	shared, err := g.sharedSession(s)
 	if err != nil {
 		return err
 	}
-	extreme := func(float32) float32 { return extremes[g.random.IntN(len(extremes))] }
-	stormy, err := s.together(v.Layout, []tensor.List{requests[0], s.changed(requests[1], extreme), requests[2], s.changed(requests[3], extreme)})
+	defer shared.Close()
+	calm, err := s.served(shared, v.Layout, requests)
 	if err != nil {
 		return err
+	}
+	var stormy []tensor.List
+	// Where NaN and infinities trip the run, finite company must still change nothing.
+	for _, values := range [][]float32{extremes, {1e20, -1e20, 1e-42, 0}} {
+		extreme := func(float32) float32 { return values[g.random.IntN(len(values))] }
+		stormy, err = s.served(shared, v.Layout, []tensor.List{requests[0], s.changed(requests[1], extreme), requests[2], s.changed(requests[3], extreme)})
+		if err != nil {
+			return err
+		}
+		if stormy != nil {
+			break
+		}
+	}
+	switch {
+	case calm == nil && stormy == nil:
+		g.tripped++
+		return nil
+	case calm == nil:
+		calm = stormy
+	case stormy == nil:
+		stormy = calm
 	}
 	for _, i := range []int{0, 2} {
 		// The two runs have the same shapes and so the same kernels: not even rounding may differ.
@@ -324,6 +365,24 @@ func (g *grower) compare(s *subject, v Verdict, requests, alone []tensor.List) e
 		}
 	}
 	return nil
+}
+
+// sharedSession builds the graph on which the runtime runs batches, with its tripwires.
+func (g *grower) sharedSession(s *subject) (*cgo.Session, error) {
+	graph := guard.NewPlan(s.File, cgo.Loaded().APIVersion()).Apply(guard.Shared)
+	return g.env.NewSessionFromBytes(context.Background(), graph, cgo.SessionOptions{IntraOpThreads: 1})
+}
+
+// served is together on the shared session. It returns nil if the run trips, since the runtime then delivers nothing of it.
+func (s *subject) served(shared *cgo.Session, plan layout.Layout, requests []tensor.List) ([]tensor.List, error) {
+	batch := subject{Question: s.Question, plain: func(inputs ...tensor.Tensor) (tensor.List, error) {
+		return shared.Run(context.Background(), inputs, nil)
+	}}
+	answers, err := batch.together(plan, requests)
+	if err != nil && errors.Is(guard.Explain(err), guard.ErrTripped) {
+		return nil, nil
+	}
+	return answers, err
 }
 
 // isSensitive reports whether plain ORT's own answer is no firmer than its rounding.

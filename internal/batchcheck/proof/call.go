@@ -78,11 +78,13 @@ func (c *call) finish() {
 	for len(c.out) < len(c.node.Outputs) {
 		c.out = append(c.out, c.unusable("has an output that the check cannot follow", cureTrust))
 	}
+	c.checkEmptySelections()
 	for i, name := range c.node.Outputs {
 		v := *c.out[i] // A rule may hand on an input.
 		v.maker, v.source, v.origin = c.node, source, cmp.Or(v.origin, &origin{c})
 		v.misdeclared = cmp.Or(v.misdeclared, inherited, c.misdeclared(v.axes, c.declared[name]...))
 		v.transposed = v.transposed || c.passesTranspose()
+		v.softmax = v.softmax || c.passesSoftmax(&v)
 		c.checkAxes(v.axes)
 		c.out[i] = &v
 		c.work += elementWork * float64(volume(v.axes).factor)

@@ -41,9 +41,9 @@ func gather(c *call) {
 			c.refuseAlong("picks from", from)
 		}
 		out.facts = c.prefix(data, from, min(slices.Max(positions), maxNeededLength)+1)
-	case r != nil && indices.rank() == 1 && indices.axes[0].padded():
+	case r.followsPadded() && indices.rank() == 1:
 		// ONNX Runtime's optimiser makes a Slice of this, which stops at the table's end and does not fail.
-		out.axes[at].clipped = true
+		c.endsWithTable(from)
 	case constant && data.terms != nil:
 		for k, p := range positions {
 			positions[k] = c.index(p, int(from.size.factor))
@@ -81,6 +81,10 @@ func (c *call) indexedAlong(data, indices *value, at int) {
 func gatherElements(c *call) {
 	data, indices := c.in[0], c.in[1]
 	at := c.axisAttribute(data, 0)
+	if data.rank() == 1 && indices.rank() == 1 && data.axes[0].size.hasRows() {
+		gather(c) // On one axis the two are the same.
+		return
+	}
 	if r := indices.ramp; data.axes[at].size == length && r.isOffset() && r.loose {
 		data = data.moved(replaced(data.axes, at, c.freshAxis()))
 	}

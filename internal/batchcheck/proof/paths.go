@@ -76,6 +76,7 @@ func walkAll(start prover) (*prover, error) {
 // reconcile makes p's plan hold for another path too.
 func (p *prover) reconcile(other layout.Layout) error {
 	p.plan.MinPadLength = max(p.plan.MinPadLength, other.MinPadLength)
+	p.plan.MaxPadLength = lesserLimit(p.plan.MaxPadLength, other.MaxPadLength)
 	for i, spec := range p.Outputs {
 		if p.plan.Outputs[i] != other.Outputs[i] {
 			return fmt.Errorf("the axes of output %q depend on the branch that an If takes; export the model with one order of axes, "+
@@ -85,7 +86,8 @@ func (p *prover) reconcile(other layout.Layout) error {
 	return nil
 }
 
-// needsRank ends the path unless ONNX Runtime takes the ranks of the node's inputs.
+// needsRank ends the path unless ONNX Runtime takes the ranks of the node's inputs. It is only
+// for operators that the optimiser never removes.
 func (c *call) needsRank(fits bool) {
 	const why = "on inputs of these ranks"
 	switch {

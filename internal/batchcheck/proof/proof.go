@@ -50,6 +50,7 @@ type prover struct {
 	path       path
 	tables     map[*onnxfile.Tensor][3]span.Span // the triangles that any walk has read
 	selections []selection                       // by their symbols
+	filled     []size                            // the selections that have rows wherever the present node runs
 
 	// blindQuery is set if attention was refused that may pass when more is asked of the mask.
 	blindQuery bool
@@ -59,20 +60,8 @@ type prover struct {
 	work         float64 // roughly the multiplications for one row
 }
 
-// Prove shows that requests may share a run as the inputs of plan say. It returns plan with
-// its outputs and ties, or an error that names the node responsible and the cure.
-func Prove(m Model, plan layout.Layout) (layout.Layout, error) {
-	var best attempts
-	for _, plan.Ties = range m.tieCandidates(plan) {
-		if best.try(prover{Model: m, plan: plan, mask: noMask}); best.err == nil {
-			break
-		}
-	}
-	return best.plan, best.err
-}
-
 // ProvePadding is [Prove] for a plan that has passed it, and whose inputs now have padded
-// axes. It adds the mask, what that must hold, and the least padded length.
+// axes. It adds the mask, what that must hold, and the least and the greatest padded length.
 func ProvePadding(m Model, plan layout.Layout) (layout.Layout, error) {
 	var best attempts
 	tables := map[*onnxfile.Tensor][3]span.Span{}
@@ -244,8 +233,6 @@ func (p *prover) output(spec tensor.Spec, v *value) (layout.Axes, error) {
 		return p.itemsOutput(spec, v)
 	case v.kind != plain || spec.Optional || !layout.Divisible(spec.Type):
 		return refuse("is of a kind that cannot be cut into rows")
-	case slices.ContainsFunc(v.axes, func(a axis) bool { return a.clipped }):
-		return refuse("may be shorter than the padded length")
 	}
 	for i, a := range v.axes {
 		switch {

@@ -1,6 +1,7 @@
 package proof
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/ortlane/ortlane/internal/batchcheck/span"
@@ -27,7 +28,7 @@ func (c *call) reshaped(v *value, axes []axis) *value {
 	if _, small := smallShape(axes); small && v.terms != nil {
 		out.terms = c.contents(v)
 	}
-	if v.ramp.simple() && v.terms == nil {
+	if v.ramp.simple() && (v.terms == nil || !v.leaks()) {
 		c.follow(v)
 		out.ramp = v.ramp
 	}
@@ -45,11 +46,16 @@ func reshape(c *call) {
 			continue
 		case t == (size{}) && c.integer("allowzero", 0) == 0:
 			t = x.axes[i].size
+		case c.mayBeEmpty(t) && c.integer("allowzero", 0) == 0 && (i >= x.rank() || !x.axes[i].size.hasRows()):
+			c.refuseEmpty() // A size of 0 would stand for that of the input's axis.
 		}
 		target[i] = c.fixRows(c.dimension(t))
 		stated = stated.times(target[i])
 	}
 	if open >= 0 {
+		if c.mayBeEmpty(stated) {
+			c.refuseEmpty()
+		}
 		total := c.fixRows(volume(x.axes))
 		rest, exact := total.over(stated)
 		if !exact {
@@ -85,7 +91,7 @@ func (c *call) regroup(from []axis, target []size) []axis {
 	for i, a := range from {
 		if a.padded() {
 			k, before := c.landing(axes, volume(from[:i]).times(a.beforeLength), length, axisOf(length))
-			axes[k].beforeLength, axes[k].slot, axes[k].clipped = before, a.slot, a.clipped
+			axes[k].beforeLength, axes[k].slot = before, a.slot
 		}
 	}
 	if volume(axes).varyingPart() != volume(from).varyingPart() {
@@ -172,7 +178,10 @@ func transpose(c *call) {
 		order = labelsFrom(0, x.rank())
 		slices.Reverse(order)
 	}
-	c.needsRank(len(order) == x.rank())
+	if len(order) != x.rank() {
+		// This need not fail: ONNX Runtime's optimiser may cancel it against another, or fuse it into a product.
+		c.refuse(fmt.Sprintf("orders %d axes of a value that may have %d", len(order), x.rank()), "export the model so that this value has one rank")
+	}
 	out := x.moved(make([]axis, x.rank()))
 	for i := range out.axes {
 		out.axes[i] = x.axes[order[i]]
@@ -275,7 +284,7 @@ func (c *call) stack(parts []*value, at int) *value {
 		return c.reshaped(parts[0], parts[0].axes)
 	}
 	for _, part := range parts {
-		if a, b := parts[0].axes[at], part.axes[at]; !a.matches(b) || b.clipped {
+		if !parts[0].axes[at].matches(part.axes[at]) {
 			c.refuseAlong("joins tensors along", parts[slices.IndexFunc(parts, func(v *value) bool { return v.axes[at].varies() })].axes[at])
 		}
 		c.inStep(parts[0].axes, part.axes)

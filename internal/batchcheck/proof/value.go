@@ -42,6 +42,8 @@ type value struct {
 	source *onnxfile.Node // where what it leaks was first taken
 	// transposed is set if ONNX Runtime's optimiser may make this the result of a Transpose.
 	transposed bool
+	// softmax is set if the optimiser may make this the result of a softmax along a padded axis.
+	softmax bool
 	// misdeclared is set if ONNX Runtime takes an axis that varies for a fixed one.
 	misdeclared error
 	// refusal is set on an output that must not be used, although its node's others may.
@@ -54,8 +56,7 @@ type axis struct {
 	size size
 	// beforeRows and beforeLength are the products of the factors outside those.
 	beforeRows, beforeLength size
-	slot                     int  // which index of the value's cells goes with this axis, if it is padded
-	clipped                  bool // cut from a table that may be shorter than the length
+	slot                     int // which index of the value's cells goes with this axis, if it is padded
 }
 
 func axisOf(s size) axis { return axis{size: s, beforeRows: one, beforeLength: one} }
