@@ -185,6 +185,8 @@ func (u *use) dimsOf() []int {
 		return []int{max(len(x), 1)}
 	case op == "Reshape":
 		return filledDims(u.in(1).values)
+	case op == "Transpose" && x == nil:
+		return filledDims(make([]float64, len(u.attribute("perm"))))
 	case x == nil:
 	case keepsShape[op], op == "Pad" && u.emptiness(0) == never, (op == "Resize" || op == "Upsample") && u.enlarges():
 		return x

@@ -16,7 +16,7 @@ import (
 // maxParts bounds the bookkeeping of a request whose rows take few bytes, or none.
 const maxParts = 1 << 18
 
-// ErrRunWhole, as the error of a part, has the request run again in one piece: the part's answer may depend on the other rows' number.
+// ErrRunWhole is the error of a part whose answer may depend on the number of rows. The request is then run again in one piece.
 var ErrRunWhole = errors.New("the request must not be split")
 
 // split joins the parts of a request that has more rows than one run takes.
