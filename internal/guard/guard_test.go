@@ -35,7 +35,7 @@ func TestAModelThatNeedsNoCheckIsLeftAsItIs(t *testing.T) {
 			tm.Op("Shape", "x", "shape"), tm.Op("Gather", "shape one", "length"), tm.Op("Slice", "table zero length", "positions"),
 			tm.Op("Add", "x positions", "h"), tm.Op("Transpose", "h", "keys", tm.Ints("perm", 0, 2, 1)), tm.Op("MatMul", "h keys", "y")),
 		"slice of a shape": graph(text, tensor.List{vector("first", -2), vector("last", -1)},
-			tm.Op("Cos", "x", "c"), tm.Op("Transpose", "c", "keys", tm.Ints("perm", 0, 2, 1)), tm.Op("Shape", "keys", "shape"), tm.Op("Slice", "shape first last", "width"),
+			tm.Op("Cos", "x", "c"), tm.Op("Transpose", "c", "keys", tm.Ints("perm", 0, 2, 1)), tm.Op("Shape", "keys", "shape", tm.Int("start", 0)), tm.Op("Slice", "shape first last", "width"),
 			tm.Op("Concat", "last width width", "new", tm.Int("axis", 0)), tm.Op("Reshape", "keys new", "square"), tm.Op("MatMul", "x square", "y")),
 		"convolutions": graph(tm.Spec("x", tensor.Float32, "n", 3, 32, 32), tensor.List{tm.Random(1, "w", 3, 3, 3, 3)},
 			tm.Op("Conv", "x w", "c", tm.Ints("kernel_shape", 3, 3)), tm.Op("MaxPool", "c", "p", tm.Ints("kernel_shape", 2, 2), tm.Ints("strides", 2, 2)),

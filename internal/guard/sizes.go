@@ -179,7 +179,7 @@ func (u *use) dimsOf() []int {
 	x := u.in(0).dims
 	switch op := u.node.Operator(); {
 	case op == "Shape":
-		if u.node.Attribute("start") != nil || u.node.Attribute("end") != nil {
+		if !slices.Equal(u.attribute("start", 0), []float64{0}) || u.node.Attribute("end") != nil {
 			return []int{1}
 		}
 		return []int{max(len(x), 1)}
