@@ -138,13 +138,13 @@ func (r *runner) try(c opcases.Case, trial trial) error {
 // compareWithPlain shows that the checks change nothing for a valid case.
 func (r *runner) compareWithPlain(model []byte, feeds, got tensor.List, failure error) error {
 	plain, err := r.env.NewSessionFromBytes(r.t.Context(), model, cgo.SessionOptions{IntraOpThreads: 1})
-	defer plain.Close()
 	var want tensor.List
 	if err == nil {
+		defer plain.Close()
 		want, err = plain.Run(r.t.Context(), feeds, nil)
 	}
 	if r.lastErr = failure; err != nil || errors.Is(failure, runtime.ErrTooLarge) || strings.Contains(fmt.Sprint(failure), "no room") {
-		return nil //nolint:nilerr // This ORT lacks the operator, or the sweep's arena is too small.
+		return nil // This ORT lacks the operator, or the sweep's arena is too small.
 	}
 	return errors.Join(failure, orttest.Compare(got, want, 1e-6, 1e-5))
 }
