@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ortlane/ortlane/internal/loadgen"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/loadgen"
 	"github.com/ortlane/ortlane/runtime"
 )
 

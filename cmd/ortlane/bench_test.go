@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	tm "github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

@@ -15,10 +15,10 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 
-	"github.com/ortlane/ortlane/internal/format"
-	"github.com/ortlane/ortlane/internal/format/jsonl"
-	"github.com/ortlane/ortlane/internal/format/npy"
-	"github.com/ortlane/ortlane/internal/format/sheet"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/npy"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/sheet"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

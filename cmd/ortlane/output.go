@@ -13,10 +13,10 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/npy"
 	"github.com/ortlane/ortlane/internal/atomicfile"
-	"github.com/ortlane/ortlane/internal/format"
-	"github.com/ortlane/ortlane/internal/format/jsonl"
-	"github.com/ortlane/ortlane/internal/format/npy"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

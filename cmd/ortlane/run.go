@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ortlane/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/tensor"

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ortlane/ortlane/internal/loadgen"
-	"github.com/ortlane/ortlane/internal/tune"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/loadgen"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/tune"
 	"github.com/ortlane/ortlane/runtime"
 )
 

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ortlane/ortlane/internal/format"
-	"github.com/ortlane/ortlane/internal/format/jsonl"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

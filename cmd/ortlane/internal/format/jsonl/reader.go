@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ortlane/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

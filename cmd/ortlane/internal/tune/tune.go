@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/loadgen"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/loadgen"
 )
 
 // Setting is one point of the search.

@@ -9,10 +9,10 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/formattest"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
 	"github.com/ortlane/ortlane/internal/compare"
-	"github.com/ortlane/ortlane/internal/format"
-	"github.com/ortlane/ortlane/internal/format/formattest"
-	"github.com/ortlane/ortlane/internal/format/jsonl"
 	tm "github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

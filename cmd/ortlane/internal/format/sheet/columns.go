@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/ortlane/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

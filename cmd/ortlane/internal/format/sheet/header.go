@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ortlane/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

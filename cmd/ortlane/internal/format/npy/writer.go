@@ -9,7 +9,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"github.com/ortlane/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/loadgen"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/loadgen"
 )
 
 // queue is an M/M/1 queue, whose 99th percentile is ln(100) / (capacity - rate).

@@ -15,9 +15,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/formattest"
 	"github.com/ortlane/ortlane/internal/compare"
-	"github.com/ortlane/ortlane/internal/format"
-	"github.com/ortlane/ortlane/internal/format/formattest"
 	tm "github.com/ortlane/ortlane/internal/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
