@@ -7,10 +7,10 @@ import (
 	goruntime "runtime"
 	"testing"
 
+	"github.com/ortlane/ortlane/internal/bench/rounds"
+	"github.com/ortlane/ortlane/internal/bench/workload"
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/rounds"
-	"github.com/ortlane/ortlane/internal/testmodel"
-	"github.com/ortlane/ortlane/internal/workload"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/tensor"

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/rounds"
+	"github.com/ortlane/ortlane/internal/bench/rounds"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/tensor"

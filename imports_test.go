@@ -34,7 +34,7 @@ func TestTheCoreLinksOnlyTheModulesThatTheManualNames(t *testing.T) {
 }
 
 func TestWhoImportsWhat(t *testing.T) {
-	mayUseC := []string{"bindings/cgo", "internal/cfloor"}
+	mayUseC := []string{"bindings/cgo", "internal/bench/cfloor"}
 	for _, line := range goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
 		fields := strings.Fields(line)
 		importer := strings.TrimPrefix(fields[0], module+"/")

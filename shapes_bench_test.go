@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ortlane/ortlane/internal/orttest"
-	"github.com/ortlane/ortlane/internal/rounds"
-	tm "github.com/ortlane/ortlane/internal/testmodel"
-	"github.com/ortlane/ortlane/internal/workload"
+	"github.com/ortlane/ortlane/internal/bench/rounds"
+	"github.com/ortlane/ortlane/internal/bench/workload"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

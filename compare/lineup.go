@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/workload"
+	"github.com/ortlane/ortlane/internal/bench/workload"
 	"github.com/ortlane/ortlane/runtime"
 )
 

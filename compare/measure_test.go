@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/orttest"
-	"github.com/ortlane/ortlane/internal/testmodel"
-	"github.com/ortlane/ortlane/internal/workload"
+	"github.com/ortlane/ortlane/internal/bench/workload"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/bench/workload"
 	"github.com/ortlane/ortlane/internal/compare"
-	"github.com/ortlane/ortlane/internal/testmodel"
-	"github.com/ortlane/ortlane/internal/workload"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/examples/pipeline/hub"
-	"github.com/ortlane/ortlane/internal/workload"
+	"github.com/ortlane/ortlane/internal/bench/workload"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -5,8 +5,8 @@ import (
 	"log/slog"
 	"testing"
 
-	"github.com/ortlane/ortlane/internal/orttest"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/tensor"

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/ortlane/ortlane/internal/sysmem"
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/alloc"
 	"github.com/ortlane/ortlane/runtime/device"

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/sched"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/lane"

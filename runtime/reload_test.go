@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/orttest"
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 	"github.com/ortlane/ortlane/runtime/weightcache"

@@ -4,8 +4,8 @@ import (
 	"context"
 	"testing"
 
-	"github.com/ortlane/ortlane/internal/orttest"
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

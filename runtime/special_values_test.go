@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/opcases"
-	"github.com/ortlane/ortlane/internal/orttest"
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/opcases"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

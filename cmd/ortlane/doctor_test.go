@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/ortlane/ortlane/internal/ortlib"
-	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 )
 
 func TestDoctor(t *testing.T) {

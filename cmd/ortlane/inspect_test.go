@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

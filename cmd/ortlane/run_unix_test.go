@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 )
 
 func TestAnInterruptedRunLeavesTheOldFile(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/ortlane/ortlane/examples/pipeline/hub"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	ortnats "github.com/ortlane/ortlane/integrations/nats"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

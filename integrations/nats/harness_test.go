@@ -26,7 +26,7 @@ import (
 
 	ortnats "github.com/ortlane/ortlane/integrations/nats"
 	"github.com/ortlane/ortlane/internal/compare"
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

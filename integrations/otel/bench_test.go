@@ -7,9 +7,9 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	ortotel "github.com/ortlane/ortlane/integrations/otel"
-	"github.com/ortlane/ortlane/internal/rounds"
-	"github.com/ortlane/ortlane/internal/testmodel"
-	"github.com/ortlane/ortlane/internal/workload"
+	"github.com/ortlane/ortlane/internal/bench/rounds"
+	"github.com/ortlane/ortlane/internal/bench/workload"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 )
 

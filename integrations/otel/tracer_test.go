@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	ortotel "github.com/ortlane/ortlane/integrations/otel"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/rounds"
-	"github.com/ortlane/ortlane/internal/testmodel"
-	"github.com/ortlane/ortlane/internal/workload"
+	"github.com/ortlane/ortlane/internal/bench/rounds"
+	"github.com/ortlane/ortlane/internal/bench/workload"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 )
 

@@ -19,7 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	ortprom "github.com/ortlane/ortlane/integrations/prometheus"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 )
 

@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 )
 
 // This test needs prometheus and promtool in PATH: .ci/prometheus provides them.

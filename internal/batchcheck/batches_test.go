@@ -10,7 +10,7 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/onnxfile"
-	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -7,9 +7,9 @@ import (
 	goruntime "runtime"
 	"testing"
 
-	"github.com/ortlane/ortlane/internal/orttest"
-	"github.com/ortlane/ortlane/internal/rounds"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/bench/rounds"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

@@ -20,8 +20,8 @@ import (
 	"github.com/ortlane/ortlane/internal/compare"
 	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/orttest"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/ortlane/ortlane/internal/compare"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/internal/onnxfile"
-	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

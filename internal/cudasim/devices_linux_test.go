@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/alloc"
 	"github.com/ortlane/ortlane/runtime/device"

@@ -12,7 +12,7 @@ import (
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/cudalibs"
 	"github.com/ortlane/ortlane/internal/cudasim"
-	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	"github.com/ortlane/ortlane/runtime/device"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 )
 
 func TestStreamCopiesAndRefuses(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/opcases"
-	"github.com/ortlane/ortlane/internal/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/opcases"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 )
 
 var (

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ortlane/ortlane/internal/opcases"
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/opcases"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/catch"
-	"github.com/ortlane/ortlane/internal/orttest"
 	"github.com/ortlane/ortlane/internal/session"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

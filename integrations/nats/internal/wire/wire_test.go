@@ -21,7 +21,7 @@ import (
 
 	"github.com/ortlane/ortlane/internal/compare"
 	"github.com/ortlane/ortlane/internal/form"
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

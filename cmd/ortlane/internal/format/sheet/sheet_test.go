@@ -13,7 +13,7 @@ import (
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/formattest"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
 	"github.com/ortlane/ortlane/internal/compare"
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/cfloor"
+	"github.com/ortlane/ortlane/internal/bench/cfloor"
+	"github.com/ortlane/ortlane/internal/bench/rounds"
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/rounds"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/compare"
-	"github.com/ortlane/ortlane/internal/testmodel"
+	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/ortlane/ortlane/examples/pipeline/godocs"
 	"github.com/ortlane/ortlane/examples/pipeline/hub"
 	"github.com/ortlane/ortlane/examples/pipeline/wordpiece"
-	"github.com/ortlane/ortlane/internal/rounds"
+	"github.com/ortlane/ortlane/internal/bench/rounds"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

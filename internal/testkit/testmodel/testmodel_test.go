@@ -9,7 +9,7 @@ import (
 
 	"github.com/ortlane/ortlane/internal/compare"
 	"github.com/ortlane/ortlane/internal/onnxfile"
-	tm "github.com/ortlane/ortlane/internal/testmodel"
+	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -3,7 +3,7 @@
 
 // The declarations are shared with the bindings; the function table is our own.
 #define ORTLANE_TABLE cfloor_table
-#include "../../bindings/cgo/abi.h"
+#include "../../../bindings/cgo/abi.h"
 
 // Opens the library for good and selects its table. Returns NULL, or why it could not.
 const char* cfloor_open(const ORTCHAR_T* path);
