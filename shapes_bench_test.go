@@ -23,7 +23,7 @@ import (
 func exportedModel(b *testing.B, file string) string {
 	path := filepath.Join(os.Getenv("ORTLANE_BENCH_MODELS"), file)
 	if _, err := os.Stat(path); err != nil {
-		b.Skipf("set ORTLANE_BENCH_MODELS to a folder with %s; internal/batchcheck/testdata/export.py writes "+
+		b.Skipf("set ORTLANE_BENCH_MODELS to a folder with %s; runtime/internal/batchcheck/testdata/export.py writes "+
 			"the exports, and examples/voice says where Silero is", file)
 	}
 	return path

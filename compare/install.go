@@ -45,7 +45,7 @@ var (
 		packages: []string{"scikit-learn==1.9.1", "skl2onnx==1.20.0", "onnx==1.24.0"},
 	}
 	resNet = export{
-		file: "resnet18-script.onnx", script: "../internal/batchcheck/testdata/export.py", before: []string{"torch"}, after: []string{"resnet18"},
+		file: "resnet18-script.onnx", script: "../runtime/internal/batchcheck/testdata/export.py", before: []string{"torch"}, after: []string{"resnet18"},
 		packages: []string{"torch==2.13.0", "torchvision==0.28.0", "timm==1.0.32", "transformers==5.27.1", "onnx==1.24.0", "onnxscript==0.7.2"},
 	}
 )

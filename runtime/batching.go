@@ -7,10 +7,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ortlane/ortlane/internal/batchcheck"
-	"github.com/ortlane/ortlane/internal/executor"
-	"github.com/ortlane/ortlane/internal/session"
 	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/internal/batchcheck"
+	"github.com/ortlane/ortlane/runtime/internal/executor"
+	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

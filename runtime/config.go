@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/executor"
-	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime/device"
+	"github.com/ortlane/ortlane/runtime/internal/executor"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

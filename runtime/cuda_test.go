@@ -10,7 +10,7 @@ import (
 	"github.com/ortlane/ortlane/runtime/device"
 )
 
-// The other CUDA tests are in internal/cudasim, whose process has another library.
+// The other CUDA tests are in runtime/internal/cudasim, whose process has another library.
 func TestGPUWithCPUBuildOfORT(t *testing.T) {
 	library := orttest.Library(t)
 	if slices.Contains(library.Providers(), cgo.CUDAProvider) {

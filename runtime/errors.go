@@ -1,6 +1,6 @@
 package runtime
 
-import "github.com/ortlane/ortlane/internal/sched"
+import "github.com/ortlane/ortlane/runtime/internal/sched"
 
 // These errors are the request's own fault: a retry fails again. Test for them, as
 // for a context's error after a cancellation, with [errors.Is].

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/executor"
+	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -10,11 +10,11 @@ import (
 
 	"github.com/sourcegraph/conc/panics"
 
-	"github.com/ortlane/ortlane/internal/catch"
-	"github.com/ortlane/ortlane/internal/executor"
-	"github.com/ortlane/ortlane/internal/guard"
-	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/executor"
+	"github.com/ortlane/ortlane/runtime/internal/guard"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/lane"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/ortlane/ortlane/internal/session"
 	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/internal/session"
 )
 
 // Load loads the ONNX model at path, decides how its requests may share runs, and starts

@@ -3,11 +3,11 @@ package runtime_test
 import (
 	"testing"
 
-	"github.com/ortlane/ortlane/internal/sysmem"
 	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/alloc"
 	"github.com/ortlane/ortlane/runtime/device"
+	"github.com/ortlane/ortlane/runtime/internal/sysmem"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

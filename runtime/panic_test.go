@@ -14,11 +14,11 @@ import (
 	"github.com/sourcegraph/conc/panics"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ortlane/ortlane/internal/executor"
 	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
+	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/lane"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 )
 
 // Priority orders the requests that wait in one model's queue. Normal requests

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ortlane/ortlane/internal/session"
+	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -12,11 +12,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/catch"
 	"github.com/ortlane/ortlane/internal/ortlib"
 	"github.com/ortlane/ortlane/internal/supervisor"
 	"github.com/ortlane/ortlane/runtime/alloc"
 	"github.com/ortlane/ortlane/runtime/device"
+	"github.com/ortlane/ortlane/runtime/internal/catch"
 )
 
 // Runtime owns a supervisor for each of its devices, and the models loaded on them.

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 )
 
 func TestAnIdleLaneLooksForWorkUnlessNoSpin(t *testing.T) {

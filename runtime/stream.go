@@ -9,7 +9,7 @@ import (
 
 	"github.com/sourcegraph/conc/panics"
 
-	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

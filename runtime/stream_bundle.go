@@ -1,7 +1,7 @@
 package runtime
 
 import (
-	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/executor"
 	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
+	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ortlane/ortlane/internal/catch"
-	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/sched"
-	"github.com/ortlane/ortlane/internal/session"
 	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/guard"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
+	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/lane"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

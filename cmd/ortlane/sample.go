@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
-	"github.com/ortlane/ortlane/internal/sched"
 	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

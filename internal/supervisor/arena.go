@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/sysmem"
 	"github.com/ortlane/ortlane/runtime/alloc"
+	"github.com/ortlane/ortlane/runtime/internal/sysmem"
 )
 
 const defaultShrinkAfter = time.Minute

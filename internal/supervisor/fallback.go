@@ -7,9 +7,9 @@ import (
 	"sync"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/catch"
-	"github.com/ortlane/ortlane/internal/guard"
-	"github.com/ortlane/ortlane/internal/session"
+	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/guard"
+	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/lane"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

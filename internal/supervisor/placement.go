@@ -11,12 +11,12 @@ import (
 	"sync/atomic"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/catch"
-	"github.com/ortlane/ortlane/internal/cudalibs"
-	"github.com/ortlane/ortlane/internal/executor"
-	"github.com/ortlane/ortlane/internal/guard"
-	"github.com/ortlane/ortlane/internal/sched"
-	"github.com/ortlane/ortlane/internal/session"
+	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/cudalibs"
+	"github.com/ortlane/ortlane/runtime/internal/executor"
+	"github.com/ortlane/ortlane/runtime/internal/guard"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
+	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/lane"
 )
 

@@ -8,9 +8,9 @@ import (
 	"runtime/pprof"
 	"time"
 
-	"github.com/ortlane/ortlane/internal/catch"
-	"github.com/ortlane/ortlane/internal/executor"
-	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/executor"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/lane"
 )
 

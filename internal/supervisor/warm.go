@@ -5,10 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/ortlane/ortlane/internal/catch"
-	"github.com/ortlane/ortlane/internal/cudalibs"
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/sched"
+	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/cudalibs"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/lane"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )

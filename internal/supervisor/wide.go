@@ -3,9 +3,9 @@ package supervisor
 import (
 	"context"
 
-	"github.com/ortlane/ortlane/internal/catch"
-	"github.com/ortlane/ortlane/internal/sched"
-	"github.com/ortlane/ortlane/internal/session"
+	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
+	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/lane"
 )
 

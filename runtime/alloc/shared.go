@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/sysmem"
+	"github.com/ortlane/ortlane/runtime/internal/sysmem"
 )
 
 // SharedArena is a counted reference to a device's one arena. Sessions draw from it if

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/cudalibs"
-	"github.com/ortlane/ortlane/internal/guard"
+	"github.com/ortlane/ortlane/runtime/internal/cudalibs"
+	"github.com/ortlane/ortlane/runtime/internal/guard"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

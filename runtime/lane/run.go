@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/internal/guard"
 	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/runtime/internal/guard"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 

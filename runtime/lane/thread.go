@@ -5,7 +5,7 @@ import (
 
 	"github.com/sourcegraph/conc/panics"
 
-	"github.com/ortlane/ortlane/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/catch"
 )
 
 // thread is an OS thread that does one job at a time. CUDA's current device belongs to

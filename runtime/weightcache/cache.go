@@ -15,7 +15,7 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v3"
 
-	"github.com/ortlane/ortlane/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/catch"
 )
 
 // origin says what a mapping was made from.

@@ -8,7 +8,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/ortlane/ortlane/internal/sysmem"
+	"github.com/ortlane/ortlane/runtime/internal/sysmem"
 )
 
 const (

@@ -1,0 +1,141 @@
+package sched_test
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ortlane/ortlane/runtime/internal/sched"
+)
+
+func TestAnEndedRequestNeverReachesALane(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{})
+		r.serve(1)
+		ctx, cancel := context.WithTimeout(t.Context(), runTime/2)
+		defer cancel()
+		running := r.sendOne(ctx, 0)
+		synctest.Wait()
+		queued, split, unwatched := r.sendOne(ctx, 1), r.send(r.request(ctx, 2, 3, 1)), r.sendOne(ctx, 5)
+		deadline, _ := ctx.Deadline()
+		for _, k := range []*ticket{running, queued, split} {
+			if err := r.await(k); !errors.Is(err, context.DeadlineExceeded) || !k.at.Equal(deadline) {
+				t.Errorf("%v, %v after the deadline", err, k.at.Sub(deadline))
+			}
+		}
+		if requests, _ := r.Depth(); requests != 1 {
+			t.Errorf("%d requests keep their room, want only the unwatched", requests)
+		}
+		r.mustAwait(r.sendOne(t.Context(), 6))
+		if !errors.Is(unwatched.err, context.DeadlineExceeded) {
+			t.Error(unwatched.err)
+		}
+		r.expectOrder(0, 6)
+	})
+}
+
+// lateTimer is a context whose deadline has passed and whose timer has not yet fired.
+type lateTimer struct{ context.Context }
+
+func (lateTimer) Deadline() (time.Time, bool) { return time.Now().Add(-time.Nanosecond), true }
+
+func TestAPassedDeadlineCountsBeforeItsTimerFires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{})
+		r.serve(1)
+		for _, inline := range []bool{true, false} {
+			synctest.Wait()
+			k := r.request(lateTimer{t.Context()}, 0, 1, 1)
+			if !inline || !r.RunInline(&k.Request) {
+				r.send(k)
+			}
+			if err := r.await(k); !errors.Is(err, context.DeadlineExceeded) {
+				t.Error(err)
+			}
+		}
+		r.expectOrder()
+	})
+}
+
+func TestOverloadWithDeadlinesKeepsItsGoodput(t *testing.T) {
+	for _, deadline := range []time.Duration{2 * runTime, 3 * runTime, 20 * runTime} {
+		synctest.Test(t, func(t *testing.T) {
+			const lanes, rows, runs = 2, 8, 100
+			const capacity = lanes * rows * runs
+			r := newRig(t, sched.Config{MaxRows: rows})
+			r.serve(lanes)
+			var callers sync.WaitGroup
+			var inTime atomic.Int64
+			for id := range 3 * capacity {
+				callers.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), deadline)
+					defer cancel()
+					if r.await(r.sendOne(ctx, id)) == nil {
+						inTime.Add(1)
+					}
+				})
+				time.Sleep(runs * runTime / (3 * capacity))
+			}
+			if got := inTime.Load(); got < capacity*9/10 {
+				t.Errorf("deadline %v: %d answers in time, of a capacity of %d", deadline, got, capacity)
+			}
+			callers.Wait()
+		})
+	}
+}
+
+// A lost wake-up deadlocks the bubble, and a second Finish fails the ticket.
+func TestEveryRequestEndsExactlyOnce(t *testing.T) {
+	for seed := range uint64(100) {
+		synctest.Test(t, func(t *testing.T) {
+			rng := rand.New(rand.NewPCG(seed, 0))
+			r := newRig(t, sched.Config{
+				Size: 1 + rng.IntN(20), Bytes: 100 + rng.IntN(400), MaxRows: 1 + rng.IntN(6), MaxDelay: time.Duration(rng.IntN(2)) * runTime,
+			})
+			r.serveOn(sched.NewCores(1+rng.IntN(3)), 1+rng.IntN(4))
+			var callers sync.WaitGroup
+			for caller := range 1 + rng.Uint64N(12) {
+				callers.Go(func() { r.callAtRandom(rand.New(rand.NewPCG(seed, caller+1))) })
+			}
+			switch time.Sleep(time.Duration(rng.IntN(40)) * runTime); rng.IntN(4) {
+			case 0:
+				r.Close()
+			case 1:
+				r.Fail(sched.ErrClosed)
+			}
+			callers.Wait()
+			if requests, bytes := r.Depth(); requests != 0 || bytes != 0 {
+				t.Errorf("seed %d: %d requests and %d bytes were never given back", seed, requests, bytes)
+			}
+		})
+	}
+}
+
+// callAtRandom keeps to multiples of runTime, so that cancellations race with the ends of runs.
+func (r *rig) callAtRandom(rng *rand.Rand) {
+	for range 20 {
+		ctx, cancel := context.Background(), func() {}
+		if rng.IntN(2) == 0 {
+			ctx, cancel = context.WithTimeout(ctx, time.Duration(rng.IntN(4))*runTime)
+		}
+		k := r.request(ctx, rng.IntN(1<<20), 1+rng.IntN(8)*rng.IntN(2), 1+rng.IntN(3))
+		k.Priority = sched.Priority(rng.IntN(3))
+		if rng.IntN(2) == 0 || !r.RunInline(&k.Request) {
+			r.send(k)
+		}
+		late := errors.Is(r.await(k), context.DeadlineExceeded) && ctx.Done() != nil
+		if k.err != nil && !late && (!errors.Is(k.err, sched.ErrClosed) || !r.Closed() && r.Failure() == nil) {
+			r.t.Error(k.err)
+		}
+		if requests, bytes := r.Depth(); requests > r.Size || bytes > r.Bytes {
+			r.t.Errorf("the queue holds %d requests of %d bytes", requests, bytes)
+		}
+		cancel()
+		time.Sleep(time.Duration(rng.IntN(2)) * runTime)
+	}
+}
