@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/batchcheck"
 	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/internal/session"
@@ -25,7 +25,7 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 		Mode: checkModes[cfg.Batching], BatchAxes: cfg.BatchAxes, PadAxis: cfg.PadAxis, NoPadding: cfg.NoPadding, Example: cfg.Example,
 	}, func(ctx context.Context, inputs tensor.List) (tensor.List, error) {
 		outputs, err := v.runOnce(ctx, v.placements[0], inputs)
-		if supervisor.IsDeviceFault(err) {
+		if device.IsDeviceFault(err) {
 			deviceFault = fmt.Errorf("device %s: %w", v.placements[0].Device(), err)
 		}
 		return outputs, err
@@ -121,7 +121,7 @@ func (v *version) arrange(inputs tensor.List) (tensor.List, error) {
 }
 
 // runOnce runs inputs, in any order, on a lane that is thrown away with all it learns.
-func (v *version) runOnce(ctx context.Context, p *supervisor.Placement, inputs tensor.List) (tensor.List, error) {
+func (v *version) runOnce(ctx context.Context, p *device.Placement, inputs tensor.List) (tensor.List, error) {
 	arranged, err := v.arrange(inputs)
 	if err != nil {
 		return nil, err

@@ -3,7 +3,7 @@ package runtime
 import (
 	"fmt"
 
-	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/device"
 )
 
 // Health says whether a runtime can serve. Reading it runs nothing and never waits
@@ -86,6 +86,6 @@ func (m *Model) healthOf(v *version) ModelHealth {
 	return health
 }
 
-func describeFault(p *supervisor.Placement, fault error) string {
+func describeFault(p *device.Placement, fault error) string {
 	return fmt.Sprintf("a lane on %s failed: %v", p.Device(), fault)
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sourcegraph/conc/panics"
 
-	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
 	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
@@ -27,7 +27,7 @@ import (
 // is harmless. Closing the model or the runtime revokes the lease, and leaves its views as they are.
 type Lease struct {
 	model     *Model
-	placement *supervisor.Placement
+	placement *device.Placement
 	cores     sched.Cores
 	signature *ports
 	arranged  tensor.List // the inputs' views in the model's order, None where left out
@@ -90,7 +90,7 @@ func (m *Model) checkOut(shapes map[string][]int) (*Lease, [][]int, error) {
 	if len(m.leases) >= maxLeases {
 		return nil, nil, fmt.Errorf("%w: model %q has %d leases out, the most it lends; release those that are done", ErrQueueFull, m.config.Name, maxLeases)
 	}
-	p := slices.MinFunc(v.placements, supervisor.ByLeases)
+	p := slices.MinFunc(v.placements, device.ByLeases)
 	l := &Lease{model: m, signature: &v.inputs, placement: p, cores: p.Cores()}
 	if l.lane, err = p.CheckOut(); err != nil {
 		return nil, nil, fmt.Errorf("%w: %w", ErrUnavailable, err)

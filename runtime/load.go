@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/session"
 )
 
@@ -105,11 +105,11 @@ func (rt *Runtime) newModel(source session.Source, cfg ModelConfig) (*Model, err
 	return m, nil
 }
 
-func (rt *Runtime) place(names []string) ([]*supervisor.Supervisor, error) {
+func (rt *Runtime) place(names []string) ([]*device.Supervisor, error) {
 	if len(names) == 0 {
 		return rt.devices, nil
 	}
-	devices := make([]*supervisor.Supervisor, len(names))
+	devices := make([]*device.Supervisor, len(names))
 	for i, name := range names {
 		if slices.Contains(names[:i], name) {
 			return nil, fmt.Errorf("ModelConfig.Devices lists %q twice; list each device once", name)

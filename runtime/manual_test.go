@@ -22,7 +22,7 @@ func TestTheTestsThatTheManualCitesExist(t *testing.T) {
 		}
 		return all.String()
 	}
-	manual, tests := read("../docs/reliability.md", "../docs/memory.md", "../docs/weights.md"), read("*_test.go", "../internal/*/*_test.go")
+	manual, tests := read("../docs/reliability.md", "../docs/memory.md", "../docs/weights.md"), read("*_test.go", "internal/*/*_test.go", "device/*_test.go")
 	cited := regexp.MustCompile("`((?:Test|Benchmark)\\w+)`").FindAllStringSubmatch(manual, -1)
 	if len(cited) == 0 {
 		t.Fatal("the manual cites no test")

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -21,7 +21,7 @@ import (
 type Model struct {
 	runtime *Runtime
 	config  ModelConfig
-	devices []*supervisor.Supervisor
+	devices []*device.Supervisor
 	logger  *slog.Logger
 	tracer  Tracer
 	current atomic.Pointer[version]

@@ -13,7 +13,6 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/ortlib"
-	"github.com/ortlane/ortlane/internal/supervisor"
 	"github.com/ortlane/ortlane/runtime/alloc"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
@@ -26,7 +25,7 @@ import (
 type Runtime struct {
 	logger  *slog.Logger
 	tracer  Tracer
-	devices []*supervisor.Supervisor
+	devices []*device.Supervisor
 
 	life       context.Context // ends when the runtime stops taking work
 	stopTaking context.CancelFunc
@@ -55,7 +54,7 @@ func Open(ctx context.Context, cfg Config) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	rt := &Runtime{logger: catch.Logger(cmp.Or(cfg.Logger, slog.Default())), tracer: cfg.Tracer, devices: make([]*supervisor.Supervisor, len(devices))}
+	rt := &Runtime{logger: catch.Logger(cmp.Or(cfg.Logger, slog.Default())), tracer: cfg.Tracer, devices: make([]*device.Supervisor, len(devices))}
 	library, err := loadLibrary(ctx, cfg, rt.logger)
 	if err != nil {
 		return nil, err
@@ -63,7 +62,7 @@ func Open(ctx context.Context, cfg Config) (*Runtime, error) {
 	var starting errgroup.Group
 	for i, d := range devices {
 		starting.Go(func() (err error) {
-			rt.devices[i], err = supervisor.Start(library, withWholeCap(d), rt.logger)
+			rt.devices[i], err = device.Start(library, withWholeCap(d), rt.logger)
 			return err
 		})
 	}
@@ -167,7 +166,7 @@ func (rt *Runtime) forget(m *Model) {
 }
 
 // device finds a supervisor by name.
-func (rt *Runtime) device(name string) (*supervisor.Supervisor, error) {
+func (rt *Runtime) device(name string) (*device.Supervisor, error) {
 	if !rt.opened() {
 		return nil, errRuntimeClosed
 	}
@@ -201,7 +200,7 @@ func (rt *Runtime) ShrinkArena(device string) error {
 }
 
 func closedIfStopped(err error) error {
-	if errors.Is(err, supervisor.ErrStopped) {
+	if errors.Is(err, device.ErrStopped) {
 		return errRuntimeClosed
 	}
 	return err

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ortlane/ortlane/internal/layout"
-	"github.com/ortlane/ortlane/internal/supervisor"
+	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
@@ -33,7 +33,7 @@ type version struct {
 	weightBytes     int64
 
 	queue      *sched.Queue
-	placements []*supervisor.Placement
+	placements []*device.Placement
 	lanes      int
 }
 
@@ -100,7 +100,7 @@ func (v *version) load(ctx context.Context, m *Model, file *session.Model, old *
 // place builds a session on each of the model's devices that is in service.
 func (v *version) place(ctx context.Context, m *Model, file *session.Model, outputs []string) error {
 	cfg := &m.config
-	devices := slices.DeleteFunc(slices.Clone(m.devices), func(s *supervisor.Supervisor) bool { return s.Err() != nil })
+	devices := slices.DeleteFunc(slices.Clone(m.devices), func(s *device.Supervisor) bool { return s.Err() != nil })
 	if len(devices) == 0 {
 		return fmt.Errorf("%w: %w", ErrUnavailable, m.devices[0].Err())
 	}
@@ -108,11 +108,11 @@ func (v *version) place(ctx context.Context, m *Model, file *session.Model, outp
 	if cfg.Batching == BatchOff {
 		graph = guard.Unshared
 	}
-	v.placements = make([]*supervisor.Placement, len(devices))
+	v.placements = make([]*device.Placement, len(devices))
 	loading, ctx := errgroup.WithContext(ctx)
 	for i, s := range devices {
 		loading.Go(func() (err error) {
-			v.placements[i], err = s.Load(ctx, file, supervisor.LoadConfig{
+			v.placements[i], err = s.Load(ctx, file, device.LoadConfig{
 				Threads: cfg.Threads, Lanes: cfg.Lanes, NoSpin: cfg.NoSpin, Graph: graph, Configure: cfg.Session.apply, Logger: m.logger, Wanted: m.wanted,
 				MayWiden: cfg.Threads == 0 && len(cfg.Session.Providers) == 0 && cfg.Session.ProfilePrefix == "",
 				Lane:     lane.Config{Outputs: outputs, MaxRunTime: cfg.MaxRunTime},
@@ -182,7 +182,7 @@ func (v *version) serve(m *Model) {
 	}
 	for _, p := range v.placements {
 		v.lanes += p.Lanes()
-		p.Serve(supervisor.Service{
+		p.Serve(device.Service{
 			Model: cfg.Name, Queue: v.queue, MaxTokens: cfg.MaxTokens, WeightBytes: v.weightBytes,
 			RowsChosen: cfg.MaxBatch > 0 || v.layout.FixedRows > 0, Wrap: cfg.wrapLane, Trace: m.traceBatches, Ended: ended,
 		})

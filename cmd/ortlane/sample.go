@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime"
-	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -147,20 +147,13 @@ func (s *sample) read(in *input, note func(string)) error {
 			return false
 		}
 		s.requests = append(s.requests, record.Tensors)
-		size += sizeOf(record.Tensors)
+		size += layout.Size(record.Tensors...)
 		return len(s.requests) < maxSampleRequests && size < maxSampleBytes
 	})
 	if err = errors.Join(err, bad); err == nil && s.requests == nil {
 		return fmt.Errorf("%s holds no request", in.sources[0].Label)
 	}
 	return err
-}
-
-func sizeOf(request tensor.List) (size int) {
-	for _, t := range request {
-		size += sched.Size(t)
-	}
-	return size
 }
 
 func (g guess) requests(schema format.Schema) ([]tensor.List, error) {
@@ -178,7 +171,7 @@ func (g guess) requests(schema format.Schema) ([]tensor.List, error) {
 			}
 			request = append(request, t)
 		}
-		requests, size = append(requests, request), size+sizeOf(request)
+		requests, size = append(requests, request), size+layout.Size(request...)
 	}
 	return requests, nil
 }

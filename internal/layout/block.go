@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -38,13 +37,13 @@ func Fill(batch tensor.Tensor, axes Axes, start int) {
 // Clear sets t's elements to zero.
 func Clear(t tensor.Tensor) {
 	clear(t.Bytes())
-	clear(form.Strings(t))
+	clear(Strings(t))
 }
 
 // Copy copies the elements of src to dst, which has the same type and shape.
 func Copy(dst, src tensor.Tensor) {
 	copy(dst.Bytes(), src.Bytes())
-	copy(form.Strings(dst), form.Strings(src))
+	copy(Strings(dst), Strings(src))
 }
 
 // SameShape reports whether a and b have equal dimensions.
@@ -128,7 +127,7 @@ func View(t tensor.Tensor, start, rows int) tensor.Tensor {
 	shape := Axes{}.Resize(dims[:0], t, rows, 0)
 	perRow := t.Len() / t.Dim(0)
 	if t.Type() == tensor.String {
-		return tensor.New(t.Name(), form.Strings(t)[start*perRow:(start+rows)*perRow], shape...)
+		return tensor.New(t.Name(), Strings(t)[start*perRow:(start+rows)*perRow], shape...)
 	}
 	perRow = t.Type().ByteSize(perRow)
 	return tensor.FromBytes(t.Name(), t.Type(), t.Bytes()[start*perRow:(start+rows)*perRow], shape...)

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/ortlane/ortlane/internal/compare"
-	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -22,7 +21,7 @@ func tabulate(typ tensor.Type, shape []int, at func(index []int) int) tensor.Ten
 		}
 		code := at(index)
 		if typ == tensor.String && code != 0 {
-			form.Strings(x)[i] = fmt.Sprint(code)
+			Strings(x)[i] = fmt.Sprint(code)
 		}
 		for b := range width {
 			x.Bytes()[i*width+b] = byte(code >> (8 * (b % 2)))

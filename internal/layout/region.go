@@ -1,7 +1,6 @@
 package layout
 
 import (
-	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -31,7 +30,7 @@ func copyRegion(dst, src tensor.Tensor, region []int, rowAxis, dstRow, srcRow in
 		srcStride *= src.Dim(axis)
 	}
 	if dst.Type() == tensor.String {
-		copySteps(form.Strings(dst)[dstAt:], form.Strings(src)[srcAt:], steps, run)
+		copySteps(Strings(dst)[dstAt:], Strings(src)[srcAt:], steps, run)
 		return
 	}
 	copySteps(dst.Bytes()[dstAt:], src.Bytes()[srcAt:], steps, run)

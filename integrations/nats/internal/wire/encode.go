@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/ortlane/ortlane/internal/form"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -65,7 +65,7 @@ func (e *encoder) describe(list tensor.List, depth int) ([]value, error) {
 			v.Items, err = e.describe(tensor.List{keys, elements}, depth+1)
 		default:
 			size := len(t.Bytes())
-			for _, s := range form.Strings(t) {
+			for _, s := range layout.Strings(t) {
 				size += lengthBytes + len(s)
 			}
 			v.Parameters.Size = &size
@@ -87,7 +87,7 @@ func (e *encoder) message(header []byte) Message {
 	body := slices.Grow(header, e.size)
 	for _, t := range e.arrays {
 		body = append(body, t.Bytes()...)
-		for _, s := range form.Strings(t) {
+		for _, s := range layout.Strings(t) {
 			body = append(binary.LittleEndian.AppendUint32(body, uint32(len(s))), s...)
 		}
 	}

@@ -20,7 +20,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ortlane/ortlane/internal/compare"
-	"github.com/ortlane/ortlane/internal/form"
+	"github.com/ortlane/ortlane/internal/layout"
 	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -206,7 +206,7 @@ func anyArray(t *rapid.T, typ tensor.Type) tensor.Tensor {
 		top = 1
 	}
 	copy(data, rapid.SliceOfN(rapid.ByteMax(top), 0, len(data)).Draw(t, "data"))
-	copy(form.Strings(array), rapid.SliceOf(rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) })).Draw(t, "strings"))
+	copy(layout.Strings(array), rapid.SliceOf(rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) })).Draw(t, "strings"))
 	return array
 }
 

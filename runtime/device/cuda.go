@@ -1,4 +1,4 @@
-package supervisor
+package device
 
 import (
 	"fmt"
@@ -9,7 +9,6 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/runtime/alloc"
-	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/cudalibs"
 	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
@@ -28,7 +27,7 @@ const (
 )
 
 // OnGPU reports whether the device is a GPU.
-func (s *Supervisor) OnGPU() bool { return s.config.Kind == device.KindCUDA }
+func (s *Supervisor) OnGPU() bool { return s.config.Kind == KindCUDA }
 
 // openGPU checks, from the ground up, what the device needs, so that the error names the first thing missing.
 func (s *Supervisor) openGPU(library *cgo.Library) (err error) {

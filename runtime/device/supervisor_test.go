@@ -1,4 +1,4 @@
-package supervisor
+package device
 
 import (
 	"errors"
@@ -8,7 +8,6 @@ import (
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	"github.com/ortlane/ortlane/internal/testkit/testmodel"
-	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
 	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -18,7 +17,7 @@ func TestMain(m *testing.M) { orttest.Main(m) }
 
 func TestAPanicInABuildOrAMessageIsAnError(t *testing.T) {
 	logger := slog.New(slog.DiscardHandler)
-	s, err := Start(orttest.Library(t), device.CPU(), logger)
+	s, err := Start(orttest.Library(t), CPU(), logger)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,9 +1,4 @@
-// Package supervisor owns a device's native objects and lane goroutines.
-//
-// A [Supervisor] is an actor: its goroutine alone adopts, replaces and releases the
-// device's environment handle, arena, sessions and lanes, on messages from its mailbox.
-// Requests do not pass through it.
-package supervisor
+package device
 
 import (
 	"cmp"
@@ -19,7 +14,6 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/runtime/alloc"
-	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
 )
@@ -29,7 +23,7 @@ var ErrStopped = errors.New("the device's supervisor has stopped")
 
 // Supervisor runs one device.
 type Supervisor struct {
-	config  device.Config
+	config  Config
 	logger  *slog.Logger
 	cores   sched.Cores
 	mailbox chan message
@@ -55,9 +49,9 @@ type message struct {
 }
 
 // Start starts the supervisor of a valid device.
-func Start(library *cgo.Library, cfg device.Config, logger *slog.Logger) (*Supervisor, error) {
+func Start(library *cgo.Library, cfg Config, logger *slog.Logger) (*Supervisor, error) {
 	cores := runtime.GOMAXPROCS(0)
-	if cfg.Kind == device.KindCUDA {
+	if cfg.Kind == KindCUDA {
 		cores = gpuRuns
 	}
 	cfg.Options = maps.Clone(cfg.Options)
