@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/batchcheck"
 	"github.com/ortlane/ortlane/runtime/internal/executor"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -34,7 +37,6 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 		return err
 	}
 	v.layout, v.reason, v.notPadded = verdict.Layout, verdict.Reason, verdict.NotPadded
-	v.layout.Unasked = v.layout.Padded && cfg.PadAxis == "" && cfg.MaxTokens == 0
 	if v.layout.FixedRows > 0 {
 		v.inputs.freeAxes = v.layout.Inputs
 	}
@@ -45,8 +47,9 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 	sample := cfg.Example
 	if verdict.Sample != nil && (v.layout.Batched || cfg.Example != nil) {
 		sample = verdict.Sample
-		v.warm(ctx, sample, verdict.SampleOutputs)
+		v.warm(ctx, sample)
 	}
+	v.seedCosts()
 	if sample == nil {
 		return nil
 	}
@@ -56,7 +59,7 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 // reportBatching logs why a version that begins to serve shares fewer runs than its user
 // may expect. old is the version that it replaces, or nil.
 func (m *Model) reportBatching(v, old *version) {
-	was, is := &unbatched, &v.layout
+	was, is := &layout.Layout{}, &v.layout
 	if old != nil {
 		was = &old.layout
 	}
@@ -92,19 +95,32 @@ func (v *version) warmLanes(ctx context.Context, cfg *ModelConfig, sample tensor
 	return warming.Wait()
 }
 
+// trial is a run made while loading, which seeds a device's table of costs.
+type trial struct {
+	placement   *device.Placement
+	inputs      tensor.List
+	took        time.Duration
+	resultBytes int
+}
+
 // warm runs sample on the first device unless the check has, and on the CPU. A failure
 // says nothing about the model, since the sample may be a guess.
-func (v *version) warm(ctx context.Context, sample, outputs tensor.List) {
+func (v *version) warm(ctx context.Context, sample tensor.List) {
 	for i, p := range v.placements {
-		if i > 0 && !p.OnGPU() || outputs == nil && i == 0 {
-			outputs, _ = v.runOnce(ctx, p, sample)
-		}
-		if i == 0 {
-			for _, output := range outputs {
-				v.sampleShapes = append(v.sampleShapes, output.Shape())
-			}
+		if i > 0 && !p.OnGPU() || i == 0 && len(v.trials) == 0 {
+			_, _ = v.runOnce(ctx, p, sample)
 		}
 	}
+}
+
+// seedCosts follows the decision on batching, which says how a request's size is counted.
+func (v *version) seedCosts() {
+	for _, t := range v.trials {
+		r := sched.Request{Inputs: t.inputs}
+		r.Classify(&v.layout, false)
+		t.placement.Costs().Seed(&r, t.took, t.resultBytes)
+	}
+	v.trials = nil
 }
 
 // arrange puts inputs in the model's order.
@@ -131,7 +147,11 @@ func (v *version) runOnce(ctx context.Context, p *device.Placement, inputs tenso
 		return nil, err
 	}
 	defer p.CheckIn(l, false)
+	start := time.Now()
 	outputs, err := executor.RunAlone(ctx, l, p.Fallback(), arranged)
+	if err == nil {
+		v.trials = append(v.trials, trial{p, arranged, time.Since(start), layout.Size(outputs...)})
+	}
 	p.NoteFault(err)
 	return outputs, err
 }

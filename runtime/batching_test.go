@@ -65,6 +65,6 @@ func TestASequenceWithRowsInEachItemIsCutAndJoined(t *testing.T) {
 	for _, batching := range []runtime.Batching{runtime.BatchAuto, runtime.BatchOn} {
 		cfg := runtime.ModelConfig{Batching: batching, MaxBatch: 4}
 		expectRuns(t, serveTogether(t, model, cfg, x(1, 1), x(2, 1)), 1)
-		expectRuns(t, serveTogether(t, model, cfg, x(3, 9), x(4, 3)), 3)
+		expectRuns(t, serveTogether(t, model, cfg, x(3, 9), x(4, 3)), 4)
 	}
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ortlane/ortlane/internal/form"
-	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -23,17 +21,14 @@ type call struct {
 	err      error
 	done     chan byte
 
-	// checked is the serial number of a version whose checks Inputs, in their present forms,
-	// have passed, or 0. The next request skips the checks if it has the same forms.
-	checked uint64
-	given   tensor.List // the outputs to fill, as the caller gave them
-	copies  []byte      // holds a submitted request's inputs
-	span    Span        // nil unless the request is traced and under way
+	given  tensor.List // the outputs to fill, as the caller gave them
+	copies []byte      // holds a submitted request's inputs
+	span   Span        // nil unless the request is traced and under way
 }
 
 // listener hears how a call ended. It must not block.
 type listener interface {
-	land(outputs tensor.List, err error)
+	finish(outputs tensor.List, err error)
 }
 
 // route says how a call may reach a lane.
@@ -66,7 +61,7 @@ const maxPooledCopies = 16 << 20
 
 // recycle must not be called on a call that was cancelled: see [sched.Request].
 func (c *call) recycle() {
-	c.forget()
+	c.Forget()
 	clear(c.given)
 	c.given = c.given[:0]
 	c.version, c.listener, c.outputs, c.err = nil, nil, nil, nil
@@ -75,8 +70,6 @@ func (c *call) recycle() {
 	}
 	c.model.calls.Put(c)
 }
-
-func (c *call) forget() { c.Forget(c.checked != 0) }
 
 // start checks a request and sends it on its way. If it returns nil, the call will
 // finish, or already has.
@@ -89,7 +82,6 @@ func (c *call) start(ctx context.Context, inputs []tensor.Tensor, how route) err
 	if m.tracer != nil {
 		c.startSpan(ctx, how)
 	}
-	c.Relays = c.listener == nil && m.tracer == nil // A batch's span must outlast its requests'.
 	for {
 		c.version = m.current.Load()
 		err := c.enter(inputs, how)
@@ -127,15 +119,6 @@ func (c *call) enter(inputs []tensor.Tensor, how route) error {
 	if how&mayRunInline != 0 && v.queue.RunInline(&c.Request) {
 		return nil
 	}
-	if v.queue.Brisk(&c.Request) {
-		if how&copyInputs != 0 {
-			c.copyInputs()
-			how &^= copyInputs
-		}
-		if v.queue.Offer(&c.Request) {
-			return nil
-		}
-	}
 	wait := how&alwaysWait != 0 || how&onlyIfRoom == 0 && !c.model.config.RejectWhenFull
 	if err := v.queue.Admit(&c.Request, wait); err != nil {
 		return err
@@ -147,71 +130,31 @@ func (c *call) enter(inputs []tensor.Tensor, how route) error {
 	return nil
 }
 
+// check puts the caller's tensors in the model's order, and classifies the request.
 func (c *call) check(inputs []tensor.Tensor, how route) (err error) {
+	v := c.version
 	if err = c.Ctx.Err(); err != nil {
 		return err
 	}
-	if !c.repeats(inputs) {
-		if err = c.checkInputs(inputs); err != nil {
-			return err
-		}
-	}
-	if c.Into = c.Into[:0]; how&fillOutputs == 0 {
-		return nil
-	}
-	if c.Into, err = c.version.outputs.arrange(c.Into, c.given); err != nil {
-		return err
-	}
-	return checkFillable(c.Into, c.Inputs)
-}
-
-// repeats takes inputs if they have the forms that this call last passed the checks with.
-func (c *call) repeats(inputs []tensor.Tensor) bool {
-	if c.checked != c.version.serial || len(inputs) != len(c.Inputs) {
-		return false
-	}
-	for i := range inputs {
-		known, input := &c.Inputs[i], &inputs[i]
-		if name := form.Name(input); !form.Alike(known, input) || name != form.Name(known) && (name != "" || len(inputs) > 1) {
-			return false
-		}
-		form.Follow(known, input)
-	}
-	return true
-}
-
-func (c *call) checkInputs(inputs []tensor.Tensor) (err error) {
-	v := c.version
-	c.checked = 0
 	if c.Inputs, err = v.inputs.arrange(c.Inputs[:0], inputs); err != nil {
 		return err
 	}
 	if err = v.inputs.checkComplete(c.Inputs); err != nil {
 		return err
 	}
-	if v.inputs.hasOptional(c.Inputs) {
-		c.Classify(&unbatched) // The batching check knows only their defaults.
-	} else {
-		c.Classify(&v.layout)
-	}
-	if c.NoRows = c.Rows == 0; c.NoRows {
-		c.Classify(&unbatched) // ORT shapes the outputs of empty inputs by rules of its own.
-	}
+	c.Classify(&v.layout, v.inputs.hasOptional(c.Inputs)) // The batching check knows only their defaults.
 	if err = v.queue.CheckSize(&c.Request); err != nil {
 		return err
 	}
-	for i := range c.Inputs {
-		if !form.Plain(&c.Inputs[i]) {
-			return nil
-		}
+	c.Into = c.Into[:0]
+	if how&fillOutputs == 0 {
+		return nil
 	}
-	if !v.layout.ReadsValues() {
-		c.checked = v.serial
+	if c.Into, err = v.outputs.arrange(c.Into, c.given); err != nil {
+		return err
 	}
-	return nil
+	return checkFillable(c.Into, c.Inputs)
 }
-
-var unbatched layout.Layout
 
 // copyInputs replaces the caller's slices by the call's own.
 func (c *call) copyInputs() {
@@ -220,14 +163,14 @@ func (c *call) copyInputs() {
 		c.copies = make([]byte, need)
 	}
 	free := c.copies[:cap(c.copies)]
-	for i := range c.Inputs {
-		input := &c.Inputs[i]
-		if c.checked == 0 && input.Type().Bits() == 0 {
-			*input = input.Clone()
+	var dims [8]int
+	for i, input := range c.Inputs {
+		if input.Type().Bits() == 0 {
+			c.Inputs[i] = input.Clone()
 			continue
 		}
-		size := copy(free, form.Bytes(input))
-		form.Move(input, free)
+		size := copy(free, input.Bytes())
+		c.Inputs[i] = tensor.FromBytes(input.Name(), input.Type(), free[:size], input.AppendShape(dims[:0])...)
 		free = free[(size+alignment-1)&^(alignment-1):]
 	}
 }
@@ -238,7 +181,7 @@ func (c *call) Finish(outputs tensor.List, err error) {
 		outputs, err = nil, c.version.inputs.explainMismatch(err, c.Inputs)
 	}
 	if c.listener != nil {
-		c.listener.land(outputs, err)
+		c.listener.finish(outputs, err)
 		return
 	}
 	c.outputs, c.err = outputs, err

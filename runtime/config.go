@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/runtime/device"
-	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -56,18 +55,17 @@ type ModelConfig struct {
 	// Threads is the number of intra-op threads of a run, at most 1,024. 0 means 1, and up to
 	// 16 for a heavy run that has the CPU to itself, through a second session on the same weights.
 	Threads int
-	// NoSpin has idle lanes and ORT's threads sleep at once, which saves processor time and lengthens
-	// the tail of the latency. Otherwise a light model's lane looks for work for twice as long as it
-	// has just worked, up to 2 ms, and ORT's threads for 0.5 ms.
+	// NoSpin has ORT's threads sleep at once after a run on several cores. Otherwise they look for
+	// work for 0.5 ms, which costs processor time and shortens the next run.
 	NoSpin bool
 	// Outputs names the outputs wanted, in the order wanted. Nil means all.
 	Outputs []string
 
 	// Batching says whether requests may share a run.
 	Batching Batching
-	// MaxBatch is the most rows of a run; a request with more is split. 0 means 64, and on
-	// the CPU a run to itself, without a copy, for a request of 256 KiB or more, unless
-	// the model is heavy enough to gain from a few in one run.
+	// MaxBatch is the most rows of a run; a request with more is split. A run also keeps to about
+	// 100 ms, going by the runs before it. 0 means 64, and on the CPU fewer where more would gain
+	// nothing: a light request of 256 KiB or more, for one, runs alone and without a copy.
 	MaxBatch int
 	// MaxDelay is how long a batch may wait for company. 0 never waits on a timer.
 	MaxDelay time.Duration
@@ -81,15 +79,13 @@ type ModelConfig struct {
 	PadAxis string
 	// NoPadding lets only requests of equal length share a run.
 	NoPadding bool
-	// MaxTokens bounds rows × length in a run that requests to a padded model share. 0 means 512 on
-	// the CPU for a model with 64 MiB of weights or more, and more for a smaller one; without
-	// PadAxis that default spares runs of equal lengths.
+	// MaxTokens bounds rows × length in a run of a padded model. 0 leaves that to the bound on
+	// a run's time, and on a GPU with PadAxis set means 16,384.
 	MaxTokens int
 	// Example is a valid request, for the batching check and the warm-up, where one cannot be guessed.
 	Example tensor.List
 
 	// QueueSize bounds the requests that wait. 0 means 16,384; the limit is 4,194,303.
-	// With 0 and without RejectWhenFull, up to 262,144 calls of Infer on a light model may join the queue.
 	QueueSize int
 	// QueueBytes bounds their inputs. 0 means 1 GiB; the limit is just under 1 TiB.
 	QueueBytes int
@@ -105,28 +101,16 @@ type ModelConfig struct {
 	ExternalDataDir string
 	// Session passes options on to ORT.
 	Session SessionConfig
-
-	wrapLane func(executor.Lane) executor.Lane // lets tests inject faults
-	briskRun time.Duration                     // lets tests form bundles however slow their runs are
 }
 
 const (
 	defaultMaxBatch   = 64
 	defaultQueueSize  = 16384
-	defaultOverdraft  = 16 * defaultQueueSize
 	defaultQueueBytes = 1 << 30
 	maxLanes          = 1024
 	maxThreads        = 1024
 	maxBatch          = 1 << 24
 )
-
-// overdraft returns how many callers of Infer may wait in bundles, where the user has set no bound.
-func (c *ModelConfig) overdraft() int {
-	if c.QueueSize > 0 || c.RejectWhenFull {
-		return 0
-	}
-	return defaultOverdraft
-}
 
 func (c *ModelConfig) validate() error {
 	inRange := func(field string, value, most int) error {

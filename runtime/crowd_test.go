@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -19,7 +18,7 @@ import (
 // callCrowd has many callers, of which some cancel, check their own answers through reloads.
 func callCrowd(t *testing.T, requests int) {
 	path := tokenModel(0).Write(t)
-	m := loadOn(t, open(t), path, runtime.AlwaysBrisk(runtime.ModelConfig{}))
+	m := loadOn(t, open(t), path, runtime.ModelConfig{})
 	var callers errgroup.Group
 	for caller := range 200 {
 		callers.Go(func() error {
@@ -64,31 +63,7 @@ func TestCrowdBesideGoroutinesThatNeverBlock(t *testing.T) {
 	callCrowd(t, 50)
 }
 
-// Runs that end on another processor start lulls, given a machine on which they take under a millisecond.
-func TestCrowdThroughLulls(t *testing.T) {
-	m, plain := load(t, tm.Ranker(), beforeEachRun(runtime.ModelConfig{}, func() error {
-		goruntime.Gosched()
-		return nil
-	}))
-	var callers errgroup.Group
-	for caller := range uint64(200) {
-		x := tm.Random(caller, "x", 1, 256)
-		want, err := plain.Run(x)
-		succeeds(t, err)
-		callers.Go(func() error {
-			for range 60 {
-				got, err := m.Infer(t.Context(), x)
-				if err := errors.Join(err, orttest.Compare(got, want, 1e-5, 1e-4)); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	succeeds(t, callers.Wait())
-}
-
-// A call remembers the forms that passed the checks, which must not let a bad request through.
+// Calls are pooled, which must not let a bad request through.
 func TestChecksHoldAfterAGoodRequest(t *testing.T) {
 	m, plain := load(t, differenceModel(), runtime.ModelConfig{})
 	specs := m.Inputs()

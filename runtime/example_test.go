@@ -224,7 +224,7 @@ func ExampleRuntime_ArenaStats() {
 	rt, err := runtime.Open(ctx, runtime.Config{Download: true, Devices: []device.Config{cpu}})
 	exitOn(err)
 	defer rt.Close()
-	model, err := rt.LoadBytes(ctx, scaler(2), runtime.ModelConfig{MaxBatch: 1 << 17})
+	model, err := rt.LoadBytes(ctx, scaler(2), runtime.ModelConfig{Batching: runtime.BatchOff})
 	exitOn(err)
 	_, err = model.Infer(ctx, tensor.Zeros("x", tensor.Float32, 1<<17, 2))
 	exitOn(err)

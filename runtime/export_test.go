@@ -1,29 +1,33 @@
 package runtime
 
 import (
-	"context"
-	"time"
+	"cmp"
+	"fmt"
+	"sync"
+	"sync/atomic"
 
 	"github.com/ortlane/ortlane/runtime/internal/executor"
-	"github.com/ortlane/ortlane/runtime/tensor"
+	"github.com/ortlane/ortlane/runtime/internal/sched"
 )
 
-// WrapLanes returns cfg with wrap standing between each executor and its lane.
+var (
+	wraps     sync.Map // by the model's name
+	wrapCount atomic.Int64
+)
+
+func init() {
+	plain := newExecutor
+	newExecutor = func(m *Model, l executor.Lane, cfg executor.Config) sched.Runner {
+		if wrap, ok := wraps.Load(m.Name()); ok {
+			l = wrap.(func(executor.Lane) executor.Lane)(l)
+		}
+		return plain(m, l, cfg)
+	}
+}
+
+// WrapLanes returns cfg with a name of its own, under which wrap stands between each executor and its lane.
 func WrapLanes(cfg ModelConfig, wrap func(executor.Lane) executor.Lane) ModelConfig {
-	cfg.wrapLane = wrap
-	return cfg
-}
-
-// Bundling reports whether requests of the usual form would join bundles now.
-func (m *Model) Bundling() bool { return m.current.Load().queue.Mould() != nil }
-
-// WouldBundle reports whether this request would try to join a bundle now.
-func (m *Model) WouldBundle(ctx context.Context, inputs tensor.List) bool {
-	return m.current.Load().mouldFor(ctx, inputs) != nil
-}
-
-// AlwaysBrisk returns cfg with which a crowd forms bundles, however long its runs take.
-func AlwaysBrisk(cfg ModelConfig) ModelConfig {
-	cfg.briskRun = time.Hour
+	cfg.Name = fmt.Sprint(cmp.Or(cfg.Name, "model"), "-", wrapCount.Add(1))
+	wraps.Store(cfg.Name, wrap)
 	return cfg
 }

@@ -141,8 +141,8 @@ func (f *Future) cancel() {
 	}
 }
 
-// land implements [listener].
-func (f *Future) land(outputs tensor.List, err error) {
+// finish implements [listener].
+func (f *Future) finish(outputs tensor.List, err error) {
 	f.outputs, f.err = outputs, err
 	f.mu.Lock()
 	defer f.mu.Unlock()

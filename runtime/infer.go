@@ -3,7 +3,6 @@ package runtime
 import (
 	"context"
 
-	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -24,34 +23,8 @@ func (m *Model) Infer(ctx context.Context, inputs ...tensor.Tensor) (tensor.List
 	if !m.loaded() {
 		return nil, errNotLoaded
 	}
-	// Each level of calls here risks the growth of a new goroutine's stack, which costs more than a light request.
-	v := m.current.Load()
-	if mould := v.mouldFor(ctx, inputs); mould != nil {
-		ended := ctx.Done()
-		if bundle, place := mould.Join(ctx, inputs); bundle != nil {
-			if ended == nil {
-				<-bundle.Done()
-			} else if bundle.WaitOrLeave(ended, place) {
-				return nil, ctx.Err()
-			}
-			outputs, err := bundle.Result(place)
-			if err != nil {
-				err = v.inputs.explainMismatch(err, mould.Forms())
-			}
-			return outputs, err
-		}
-	}
 	c := m.newCall()
 	return c.await(c.start(ctx, inputs, mayRunInline))
-}
-
-// mouldFor returns the queue's mould, if a request may join a bundle of it and so needs no further check.
-func (v *version) mouldFor(ctx context.Context, inputs []tensor.Tensor) *sched.Mould {
-	mould := v.queue.Mould()
-	if mould == nil || ctx == nil || !mould.Fits(inputs) || ctx.Err() != nil || priorityOf(ctx) != sched.Normal {
-		return nil
-	}
-	return mould
 }
 
 // InferInto is [Model.Infer] that writes to the caller's outputs, and allocates nothing.
@@ -76,12 +49,11 @@ func (c *call) await(refusal error) (tensor.List, error) {
 		return nil, refusal
 	}
 	cancelled := false
-	if !c.Cancellable() || len(c.done) > 0 {
+	if c.Done() == nil || len(c.done) > 0 {
 		<-c.done
 	} else {
 		cancelled = c.waitOrCancel()
 	}
-	c.PassOn()
 	outputs, err := c.outputs, c.err
 	if !cancelled {
 		c.recycle()

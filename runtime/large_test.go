@@ -40,7 +40,11 @@ func TestLargeRequestsOfAHeavyModelShareRunsWithinMaxRunTime(t *testing.T) {
 	}
 	unbounded := loadHeavy(runtime.ModelConfig{})
 	pollUntil(t, "large requests share a run", func() bool { return sharesRuns(unbounded) })
-	if sharesRuns(loadHeavy(runtime.ModelConfig{MaxRunTime: 7 * runTime})) {
+	bounded := loadHeavy(runtime.ModelConfig{MaxRunTime: 3 * runTime})
+	for range 8 { // The runs at load did not sleep.
+		succeeds(t, errorOf(bounded.Infer(t.Context(), tm.Random(0, "x", 1, width))))
+	}
+	if sharesRuns(bounded) {
 		t.Error("large requests shared a run of more than a quarter of MaxRunTime")
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 	"unsafe"
 
 	"github.com/sourcegraph/conc/panics"
@@ -28,7 +29,7 @@ import (
 type Lease struct {
 	model     *Model
 	placement *device.Placement
-	cores     sched.Cores
+	cores     *sched.Share
 	signature *ports
 	arranged  tensor.List // the inputs' views in the model's order, None where left out
 	views     tensor.List // the same without those left out
@@ -38,6 +39,7 @@ type Lease struct {
 	lane    *lane.Lane // nil once released
 	outputs tensor.List
 	broken  bool
+	lastRun time.Duration // predicts the next
 
 	needsFallback bool // an input is empty
 }
@@ -91,7 +93,7 @@ func (m *Model) checkOut(shapes map[string][]int) (*Lease, [][]int, error) {
 		return nil, nil, fmt.Errorf("%w: model %q has %d leases out, the most it lends; release those that are done", ErrQueueFull, m.config.Name, maxLeases)
 	}
 	p := slices.MinFunc(v.placements, device.ByLeases)
-	l := &Lease{model: m, signature: &v.inputs, placement: p, cores: p.Cores()}
+	l := &Lease{model: m, signature: &v.inputs, placement: p, cores: p.NewShare()}
 	if l.lane, err = p.CheckOut(); err != nil {
 		return nil, nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
@@ -178,14 +180,15 @@ func (l *Lease) Run(ctx context.Context) error {
 	if l.lane == nil || ctx == nil || l.broken || !slices.Equal(l.inputs, l.views) {
 		return l.refusal(ctx)
 	}
-	if !l.cores.TryAcquire() {
+	if !l.cores.TryAcquire(l.lastRun) {
 		if err := l.waitForCores(ctx); err != nil {
 			return err
 		}
 	}
 	var err error
 	recovered := catch.Panic(func() { l.outputs, err = l.run(ctx) })
-	if l.cores.Release(); recovered != nil || err != nil {
+	l.lastRun = l.cores.Release()
+	if recovered != nil || err != nil {
 		return l.failure(recovered, err)
 	}
 	return nil
@@ -236,7 +239,7 @@ func (l *Lease) waitForCores(ctx context.Context) error {
 	either, stop := untilEither(ctx, l.model.wanted)
 	defer stop()
 	switch {
-	case l.cores.Acquire(either) == nil:
+	case l.cores.Acquire(either, l.lastRun) == nil:
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()

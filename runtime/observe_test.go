@@ -73,7 +73,7 @@ func TestLanesCarryProfileLabels(t *testing.T) {
 		t.Fatal(err)
 	}
 	for stack := range strings.SplitSeq(profile.String(), "\n\n") {
-		if strings.Contains(stack, `"model":"labelled"`) && strings.Contains(stack, `"device":"cpu"`) && strings.Contains(stack, "(*Queue).Serve") {
+		if strings.Contains(stack, `"model":"labelled"`) && strings.Contains(stack, `"device":"cpu"`) && strings.Contains(stack, "(*Worker).Serve") {
 			return
 		}
 	}

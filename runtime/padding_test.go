@@ -1,14 +1,10 @@
 package runtime_test
 
 import (
-	"errors"
 	"math"
 	"slices"
 	"testing"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -110,7 +106,7 @@ func TestAxesOfOneNameAndTwoSizesStillShareARun(t *testing.T) {
 	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, request(1, 3, 5), request(2, 3, 3), request(3, 3, 5), request(4, 4, 4), request(5, 5, 3)), 3)
 }
 
-func TestUnaskedPaddingLeavesEqualLengthsTheirFullRuns(t *testing.T) {
+func TestMaxTokensBoundsARun(t *testing.T) {
 	const weights = 4 << 20 // so that a padded run has 2,048 positions at most
 	model := modelOf(specList{tm.Spec("ids", tensor.Int64, "batch", "length")}, specList{floatSpec("y", "batch", "length")},
 		tensor.List{tm.Random(1, "table", weights)}, tm.Op("Gather", "table ids", "y"))
@@ -121,34 +117,7 @@ func TestUnaskedPaddingLeavesEqualLengthsTheirFullRuns(t *testing.T) {
 		return requests
 	}
 	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, requests(1000, 1000, 1000, 1000)...), 1)
-	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{}, requests(999, 1000, 1000, 1000)...), 2)
 	expectRuns(t, serveTogether(t, model, runtime.ModelConfig{MaxTokens: 2048}, requests(1000, 1000, 1000, 1000)...), 2)
-}
-
-func TestUnaskedPaddingLeavesEqualLengthsTheirBundles(t *testing.T) {
-	path := attentionModel().Write(t)
-	m, plain := loadOn(t, open(t), path, runtime.AlwaysBrisk(runtime.ModelConfig{Lanes: 1})), orttest.Plain(t, path)
-	// crowd has a few callers of other lengths among those of the usual one.
-	crowd := func() (bundled bool) {
-		var callers errgroup.Group
-		saw := make([]bool, 100)
-		for n := range saw {
-			callers.Go(func() (err error) {
-				request := attentionRequest(uint64(n), 1, []int{5, 5, 5, 5, 5, 5, 5, 5, 6, 8}[n%10], 1)
-				for range 10 {
-					got, failure := m.Infer(t.Context(), request...)
-					err, saw[n] = errors.Join(err, failure, agreesWithPlain(plain, got, request...)), saw[n] || m.Bundling()
-				}
-				return err
-			})
-		}
-		succeeds(t, callers.Wait())
-		return slices.Contains(saw, true)
-	}
-	pollUntil(t, "the model takes bundles", crowd)
-	if stats := m.Stats(); !stats.Padded || stats.FailedRuns > 0 || stats.Positions-stats.Padding != stats.Rows/10*54 {
-		t.Errorf("got %+v", stats)
-	}
 }
 
 // Cut to more than its 8 positions, the table is too short, and the Reshape makes it fit all the same.

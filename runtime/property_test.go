@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	goruntime "runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,7 +17,6 @@ import (
 	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
-	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/lane"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -37,10 +35,9 @@ func TestPropertyPromisesHold(t *testing.T) {
 		paths, plains = append(paths, path), append(plains, orttest.Plain(t, path))
 	}
 	var total runtime.Stats
-	var bundled atomic.Int64
 	for seed := *firstScenario; seed < *firstScenario+*scenarioCount && !t.Failed(); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			s := (&scenario{t: t, seed: seed, paths: paths, plains: plains, bundled: &bundled}).play()
+			s := (&scenario{t: t, seed: seed, paths: paths, plains: plains}).play()
 			total.Succeeded += s.Succeeded
 			total.Failed += s.Failed
 			total.Cancelled += s.Cancelled
@@ -50,19 +47,18 @@ func TestPropertyPromisesHold(t *testing.T) {
 			total.WideRuns += s.WideRuns
 		})
 	}
-	summary := fmt.Sprintf("%d answers, %d failures, %d cancellations, %d padded positions, %d restarts, %d reloads, %d wide runs, %d calls for a bundle",
-		total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads, total.WideRuns, bundled.Load())
-	if t.Log(summary); *scenarioCount >= 30 && min(total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads, total.WideRuns, bundled.Load()) == 0 {
+	summary := fmt.Sprintf("%d answers, %d failures, %d cancellations, %d padded positions, %d restarts, %d reloads, %d wide runs",
+		total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads, total.WideRuns)
+	if t.Log(summary); *scenarioCount >= 30 && min(total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads, total.WideRuns) == 0 {
 		t.Error("the scenarios miss something that they are meant to mix in")
 	}
 }
 
 type scenario struct {
-	t       *testing.T
-	seed    uint64
-	paths   []string
-	plains  []*orttest.PlainSession // one for each of paths
-	bundled *atomic.Int64           // calls of Infer that fitted the queue's mould
+	t      *testing.T
+	seed   uint64
+	paths  []string
+	plains []*orttest.PlainSession // one for each of paths
 
 	cfg    runtime.ModelConfig
 	rt     *runtime.Runtime
@@ -74,13 +70,11 @@ type scenario struct {
 	made, perhaps, answered atomic.Int64
 }
 
-// A crowded scenario has many callers whose requests are mostly alike, which brings in the trays
-// and lulls. In a jostled one yields are slow too, so that callers wake each other in a relay.
-// In a bundling one they mostly call in the ways that form bundles, and memory runs out at times.
+// A crowded scenario has many callers whose requests are mostly alike. In a starving one they
+// mostly call Infer, and memory runs out at times.
 // A lonely one has long runs and one caller, who starts once the wide lane serves.
-func (s *scenario) crowded() bool  { return s.seed%10 == 9 || s.bundling() }
-func (s *scenario) bundling() bool { return s.seed%10 == 7 }
-func (s *scenario) jostled() bool  { return s.seed%20 == 9 }
+func (s *scenario) crowded() bool  { return s.seed%10 == 9 || s.starving() }
+func (s *scenario) starving() bool { return s.seed%10 == 7 }
 func (s *scenario) lonely() bool   { return s.seed%10 == 4 }
 
 func oneOf[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
@@ -103,9 +97,6 @@ func (s *scenario) load(rng *rand.Rand) {
 			Lanes: s.cfg.Lanes, Batching: runtime.BatchOn, MaxBatch: oneOf(rng, 0, 24),
 			QueueSize: oneOf(rng, 0, 256), RejectWhenFull: s.cfg.RejectWhenFull,
 		}
-		if s.bundling() {
-			s.cfg = runtime.AlwaysBrisk(s.cfg)
-		}
 	case s.lonely():
 		s.cfg.Threads, cores = 0, 4
 	}
@@ -117,14 +108,12 @@ func (s *scenario) load(rng *rand.Rand) {
 		}
 		if s.lonely() {
 			time.Sleep(time.Millisecond) // The wide lane then outlasts an overlap.
-		} else if s.crowded() && !s.bundling() {
-			goruntime.Gosched() // Runs that change processors start lulls.
 		}
 		switch run := runs.Add(1); {
 		case run%faultEvery == 0:
 			s.panicked.Store(true)
 			panic("injected")
-		case s.bundling() && run%29 == 0:
+		case s.starving() && run%29 == 0:
 			s.starved.Store(true)
 			return lane.ErrOutOfMemory
 		case run%17 == 0:
@@ -156,14 +145,11 @@ func (s *scenario) calm() {
 }
 
 func (s *scenario) play() runtime.Stats {
-	if s.jostled() {
-		s.t.Cleanup(sched.ReplaceYield(func() { time.Sleep(5 * time.Millisecond) }))
-	}
 	rng := s.rng(0)
 	s.load(rng)
 	callers, steps := oneOf(rng, 1, 4, 12), 20
 	switch {
-	case s.bundling():
+	case s.starving():
 		callers, steps = 64, 24
 	case s.crowded():
 		callers, steps = 64, 8
@@ -229,7 +215,7 @@ type trial struct {
 
 // conforms reports whether a caller does as the crowd does this time.
 func (s *scenario) conforms(rng *rand.Rand) bool {
-	return s.crowded() && rng.IntN(16) > 0 || s.bundling() && rng.IntN(8) > 0
+	return s.crowded() && rng.IntN(16) > 0 || s.starving() && rng.IntN(8) > 0
 }
 
 func (s *scenario) newTrial(rng *rand.Rand) trial {
@@ -247,7 +233,7 @@ func (s *scenario) newTrial(rng *rand.Rand) trial {
 	for i := range ids {
 		ids[i] = rng.Int64N(tokenCount)
 	}
-	r := trial{poisoned: rows > 0 && !conforms && rng.IntN(15) == 0 || conforms && s.bundling() && rng.IntN(300) == 0}
+	r := trial{poisoned: rows > 0 && !conforms && rng.IntN(15) == 0 || conforms && s.starving() && rng.IntN(300) == 0}
 	if r.poisoned {
 		ids[rng.IntN(len(ids))] = poisonToken
 	}
@@ -282,7 +268,7 @@ func (s *scenario) step(rng *rand.Rand) {
 		ctx, cancel = context.WithCancel(ctx)
 	}
 	defer cancel()
-	if s.bundling() && rng.IntN(16) > 0 {
+	if s.starving() && rng.IntN(16) > 0 {
 		oneOf(rng, s.infer, s.infer, s.infer, s.infer, s.infer, s.stream)(ctx, rng)
 		return
 	}
@@ -292,9 +278,6 @@ func (s *scenario) step(rng *rand.Rand) {
 func (s *scenario) infer(ctx context.Context, rng *rand.Rand) {
 	r := s.newTrial(rng)
 	s.made.Add(1)
-	if s.model.WouldBundle(ctx, r.inputs) {
-		s.bundled.Add(1)
-	}
 	got, err := s.model.Infer(ctx, r.inputs...)
 	s.settle(ctx, r, got, err)
 }

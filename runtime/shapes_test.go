@@ -325,7 +325,7 @@ func TestFixedBatchIsFilledUp(t *testing.T) {
 			succeeds(t, err)
 			succeeds(t, orttest.Compare(got, want, 1e-5, 1e-4))
 		}
-		expectRuns(t, m.Stats(), 6)
+		expectRuns(t, m.Stats(), 7)
 	}
 }
 

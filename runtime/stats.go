@@ -23,6 +23,10 @@ type Stats struct {
 	// BatchSizes counts the Runs by their rows. Element 0 is for 1 row, and element i for
 	// more than 2^(i-1) and at most 2^i. The last is for all above 1,024.
 	BatchSizes [12]int64
+	// Alone counts the requests to a Batched model that could not share a run: those that give an
+	// optional input, have no rows or inputs that disagree on them, or are run uncopied (see
+	// [ModelConfig.MaxBatch]).
+	Alone int64
 	// FailedRuns counts the others, each retry included.
 	FailedRuns int64
 	// WideRuns counts the batches that got several cores: see [ModelConfig.Threads].
@@ -41,10 +45,10 @@ type Stats struct {
 	// includes any wait for room in the queue. See [Stats.MeanQueueTime].
 	QueueTime    time.Duration
 	QueueSamples int64
-	// Queued is the number of requests that wait now, up to QueueSize, and QueuedBytes the size of their inputs.
+	// Queued is the number of requests that wait now, and QueuedBytes the size of their inputs.
 	Queued, QueuedBytes int
 
-	// Batched reports whether requests share runs, and Padded whether those of unequal length do.
+	// Batched reports whether requests may share runs, and Padded whether those of unequal length do.
 	Batched, Padded bool
 	// Reason says why they do not, and what would help.
 	Reason string
@@ -96,7 +100,7 @@ func (m *Model) Stats() Stats {
 	v, c := m.current.Load(), &m.counters
 	s := Stats{
 		Succeeded: c.Succeeded.Load(), Failed: c.Failed.Load(), Cancelled: c.Cancelled.Load(), Rejected: c.Rejected.Load(),
-		Rows: c.Rows.Load(), Runs: c.Runs.Load(), FailedRuns: c.FailedRuns.Load(), WideRuns: c.WideRuns.Load(),
+		Rows: c.Rows.Load(), Runs: c.Runs.Load(), FailedRuns: c.FailedRuns.Load(), WideRuns: c.WideRuns.Load(), Alone: c.Alone.Load(),
 		Padding: c.Padding.Load(), Positions: c.Positions.Load(), ComputeTime: time.Duration(c.ComputeNanos.Load()),
 		Batched: v.layout.Batched, Padded: v.layout.Padded, Reason: v.reason,
 		Lanes: v.lanes, MaxBatch: v.queue.MaxRows,

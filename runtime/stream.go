@@ -9,7 +9,7 @@ import (
 
 	"github.com/sourcegraph/conc/panics"
 
-	"github.com/ortlane/ortlane/runtime/internal/sched"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -31,19 +31,12 @@ type Result[T any] struct {
 type StreamConfig struct {
 	// Unordered sends each result as soon as it is ready, not in the order of the requests.
 	Unordered bool
-	// Window bounds the requests that have been taken from the input and whose results
-	// have not been read. 0 means 256, or two full batches per lane if that is more; twice
-	// that for a model with small outputs; and fewer when the inputs exceed 64 MiB. The
-	// limit is 1,048,576. Another Inferer may raise the 256, with a method StreamWindow() int.
+	// Window bounds the requests that have been taken from the input and whose results have not
+	// been read. 0 means 512, or four full batches per lane if that is more, and fewer when their
+	// inputs and outputs exceed 64 MiB. The limit is 1,048,576. Another Inferer gets 256, and may
+	// raise that with a method StreamWindow() int.
 	Window int
 }
-
-const (
-	defaultWindow      = 256
-	defaultWindowBytes = 64 << 20
-	maxWindow          = 1 << 20
-	smallResult        = 4096 // elements
-)
 
 // Stream runs the requests from in on m, many at a time, and sends exactly one result for
 // each. An error does not end the stream. A request with no inputs passes through in its
@@ -60,49 +53,15 @@ func Stream[T any](ctx context.Context, m Inferer, in <-chan Request[T], cfg Str
 	} else if m == nil {
 		m = failing{errNotLoaded}
 	}
-	s := &stream[T]{ctx: ctx, inferer: m, in: in, unordered: cfg.Unordered, runway: &runway[T]{bell: make(chan struct{}, 1)}}
+	s := &stream[T]{ctx: ctx, inferer: m, in: in, unordered: cfg.Unordered}
 	if model, ok := m.(*Model); ok && model.loaded() {
 		s.model = model
 	}
-	out := make(chan Result[T], s.planWindow(cfg.Window))
-	s.out = out
+	s.window = newWindow(s.inferer, s.model, cfg.Window)
+	out := make(chan Result[T])
+	s.out, s.finished = out, make(chan *job[T], s.window.maxJobs)
 	go s.run()
 	return out
-}
-
-// planWindow shares the window between the requests under way and the results that wait in
-// the stream's channel, whose number it returns.
-func (s *stream[T]) planWindow(chosen int) (buffered int) {
-	batches, smallResults := 0, false
-	if s.minFlights = 2; s.model != nil {
-		v := s.model.current.Load()
-		s.minFlights *= v.lanes
-		batches, smallResults = s.minFlights*v.queue.MaxRows, v.hasSmallResults()
-	} else if wide, ok := s.inferer.(interface{ StreamWindow() int }); ok {
-		batches = wide.StreamWindow()
-	}
-	if s.window = chosen; chosen <= 0 {
-		s.window, s.maxBytes = max(defaultWindow, batches), defaultWindowBytes
-		if smallResults {
-			s.window *= 2
-		}
-	}
-	// Without a buffer each result costs two switches of goroutine, which only a light model notices.
-	if s.window = min(s.window, maxWindow); smallResults && s.window >= defaultWindow {
-		buffered = s.window / 4
-	}
-	s.window -= buffered
-	return buffered
-}
-
-// hasSmallResults reports whether the outputs of the sample request had few elements.
-func (v *version) hasSmallResults() bool {
-	elements := 0
-	for _, shape := range v.sampleShapes {
-		count, _ := tensor.Count(shape)
-		elements += count
-	}
-	return v.sampleShapes != nil && !v.layout.ExpectsPadding() && elements <= smallResult
 }
 
 type failing struct{ err error }
@@ -119,20 +78,35 @@ type stream[T any] struct {
 	out       chan<- Result[T]
 	unordered bool
 
-	window, maxBytes, minFlights int
-	flying, bytes                int
-	bundled                      int // requests in bundles that have not landed
-	runway                       *runway[T]
-	all, spare                   []*flight[T]
-	head, tail                   *flight[T] // in the order of sending
-	callers                      sync.WaitGroup
-	admitted                     chan struct{} // not nil while a request waits for room in the model's queue
+	window     window
+	finished   chan *job[T] // never full: it has a slot for each job
+	all, spare []*job[T]
+	head, tail *job[T] // in the order of sending
+	callers    sync.WaitGroup
+	admitted   chan struct{} // not nil while a request waits for room in the model's queue
+}
+
+// job is one request of a stream, from its start until its result is sent.
+type job[T any] struct {
+	result   Result[T]
+	finished chan<- *job[T]
+	call     *call // kept from one request to the next
+	queued   bool  // call was started, and has not been seen to finish
+	ready    bool
+	bytes    jobBytes
+	next     *job[T]
+}
+
+// finish implements [listener].
+func (j *job[T]) finish(outputs tensor.List, err error) {
+	j.result.Outputs, j.result.Err = outputs, err
+	j.finished <- j
 }
 
 func (s *stream[T]) run() {
 	defer close(s.out)
 	defer s.abandon()
-	for s.ctx.Err() == nil && (s.in != nil || s.flying > 0) {
+	for s.ctx.Err() == nil && (s.in != nil || s.window.jobs > 0) {
 		if !s.poll() {
 			s.wait()
 		}
@@ -142,13 +116,6 @@ func (s *stream[T]) run() {
 // poll does what it can without blocking, which is several times cheaper than a full select.
 func (s *stream[T]) poll() (progressed bool) {
 	s.collect()
-	if s.admitted != nil {
-		select {
-		case <-s.admitted:
-			s.admitted = nil
-		default:
-		}
-	}
 	for s.sendable() && s.trySend() {
 		progressed = true
 	}
@@ -165,8 +132,8 @@ func (s *stream[T]) poll() (progressed bool) {
 }
 
 func (s *stream[T]) collect() {
-	for f := s.runway.clear(); f != nil; f = f.below {
-		s.arrive(f)
+	for range len(s.finished) {
+		s.arrive(<-s.finished)
 	}
 }
 
@@ -195,16 +162,15 @@ func (s *stream[T]) wait() {
 		s.take(request, ok)
 	case out <- next:
 		s.sent()
-	case <-s.runway.bell:
+	case j := <-s.finished:
+		s.arrive(j)
 	case <-s.admitted:
 		s.admitted = nil
 	case <-s.ctx.Done():
 	}
 }
 
-func (s *stream[T]) hasRoom() bool {
-	return s.in != nil && s.admitted == nil && s.flying < s.window && (s.maxBytes == 0 || s.bytes < s.maxBytes || s.flying < s.minFlights) && !s.awaitsFullBundle()
-}
+func (s *stream[T]) hasRoom() bool { return s.in != nil && s.admitted == nil && s.window.hasRoom() }
 
 // sendable holds back an error that the stream's own end may have caused.
 func (s *stream[T]) sendable() bool {
@@ -223,137 +189,112 @@ func (s *stream[T]) take(request Request[T], ok bool) {
 		s.in = nil
 		return
 	}
-	if f := s.openBundle(request.Inputs); f != nil {
-		s.fillBundle(f, request)
-		return
-	}
-	s.takeAlone(request)
-}
-
-func (s *stream[T]) takeAlone(request Request[T]) {
-	f := s.newFlight()
-	f.result.Tag, f.bytes = request.Tag, 0
-	for i := range request.Inputs {
-		f.bytes += sched.SizeAt(&request.Inputs[i])
-	}
-	s.flying++
-	s.bytes += f.bytes
+	j := s.newJob()
+	j.result.Tag, j.bytes = request.Tag, s.window.open(layout.Size(request.Inputs...))
 	if !s.unordered {
-		s.append(f)
+		s.append(j)
 	}
 	switch {
 	case len(request.Inputs) == 0:
-		s.arrive(f)
+		s.arrive(j)
 	case s.model == nil:
-		s.callers.Go(func() { s.infer(f, request.Inputs) })
+		s.callers.Go(func() { s.infer(j, request.Inputs) })
 	default:
-		s.enqueue(f, request.Inputs)
+		s.enqueue(j, request.Inputs)
 	}
 }
 
 var errInfererExited = fmt.Errorf("%w: the Inferer ended its goroutine without an answer", ErrUnavailable)
 
-// infer lands f however the user's Inferer ends.
-func (s *stream[T]) infer(f *flight[T], inputs tensor.List) {
+// infer finishes j however the user's Inferer ends.
+func (s *stream[T]) infer(j *job[T], inputs tensor.List) {
 	var outputs tensor.List
 	err := errInfererExited
-	defer func() { f.land(outputs, err) }()
+	defer func() { j.finish(outputs, err) }()
 	if recovered := panics.Try(func() { outputs, err = s.inferer.Infer(s.ctx, inputs...) }); recovered != nil {
 		err = fmt.Errorf("%w: the Inferer panicked: %w", ErrUnavailable, recovered.AsError())
 	}
 }
 
-func (s *stream[T]) enqueue(f *flight[T], inputs tensor.List) {
-	if f.call == nil {
-		f.call = s.model.newCall()
-		f.call.listener = f
+func (s *stream[T]) enqueue(j *job[T], inputs tensor.List) {
+	if j.call == nil {
+		j.call = s.model.newCall()
+		j.call.listener = j
 	}
-	f.queued = true
-	switch err := f.call.start(s.ctx, inputs, onlyIfRoom); {
+	j.queued = true
+	switch err := j.call.start(s.ctx, inputs, onlyIfRoom); {
 	case err == nil:
 	case errors.Is(err, ErrQueueFull):
-		s.waitForRoom(f, inputs)
+		s.waitForRoom(j, inputs)
 	default:
-		f.result.Err = err
-		s.arrive(f)
+		j.result.Err = err
+		s.arrive(j)
 	}
 }
 
 // waitForRoom waits on another goroutine, so that finished results are sent meanwhile.
-func (s *stream[T]) waitForRoom(f *flight[T], inputs tensor.List) {
+func (s *stream[T]) waitForRoom(j *job[T], inputs tensor.List) {
 	admitted := make(chan struct{})
 	s.admitted = admitted
 	s.callers.Go(func() {
 		defer close(admitted)
-		if err := f.call.start(s.ctx, inputs, alwaysWait); err != nil {
-			f.land(nil, err)
+		if err := j.call.start(s.ctx, inputs, alwaysWait); err != nil {
+			j.finish(nil, err)
 		}
 	})
 }
 
-func (s *stream[T]) newFlight() *flight[T] {
+func (s *stream[T]) newJob() *job[T] {
 	if last := len(s.spare) - 1; last >= 0 {
-		f := s.spare[last]
+		j := s.spare[last]
 		s.spare = s.spare[:last]
-		return f
+		return j
 	}
-	f := &flight[T]{runway: s.runway}
-	s.all = append(s.all, f)
-	return f
+	j := &job[T]{finished: s.finished}
+	s.all = append(s.all, j)
+	return j
 }
 
-func (s *stream[T]) arrive(f *flight[T]) {
-	if f.queued, f.ready = false, true; f.bundle != nil {
-		s.bundled -= len(f.tags)
-		f.load()
-	}
+func (s *stream[T]) arrive(j *job[T]) {
+	j.queued, j.ready = false, true
+	s.window.settle(&j.bytes, j.result.Outputs)
 	if s.unordered {
-		s.append(f)
+		s.append(j)
 	}
 }
 
-func (s *stream[T]) append(f *flight[T]) {
+func (s *stream[T]) append(j *job[T]) {
 	if s.head == nil {
-		s.head = f
+		s.head = j
 	} else {
-		s.tail.next = f
+		s.tail.next = j
 	}
-	s.tail = f
+	s.tail = j
 }
 
 func (s *stream[T]) sent() {
-	f := s.head
-	s.flying--
-	s.bytes -= f.bytes
-	if f.bundle != nil {
-		if f.place++; f.place < len(f.tags) {
-			f.load()
-			return
-		}
-		clear(f.tags)
-		f.bundle, f.version, f.tags, f.place = nil, nil, f.tags[:0], 0
+	j := s.head
+	s.window.close(j.bytes)
+	s.head = j.next
+	j.result, j.ready, j.next = Result[T]{}, false, nil
+	if j.call != nil {
+		j.call.Forget()
 	}
-	s.head = f.next
-	f.result, f.ready, f.next = Result[T]{}, false, nil
-	if f.call != nil {
-		f.call.forget()
-	}
-	s.spare = append(s.spare, f)
+	s.spare = append(s.spare, j)
 }
 
 // abandon waits until nothing reads the requests' inputs any more.
 func (s *stream[T]) abandon() {
 	s.callers.Wait()
 	s.collect() // A call that failed to start must not be cancelled.
-	for _, f := range s.all {
-		if f.queued {
-			f.cancel()
+	for _, j := range s.all {
+		if j.queued {
+			j.call.cancel()
 		}
 	}
-	for _, f := range s.all {
-		for f.queued && f.bundle == nil { // A bundle lets go at once.
-			<-s.runway.bell
-			s.collect()
+	for _, j := range s.all {
+		for j.queued {
+			s.arrive(<-s.finished)
 		}
 	}
 }

@@ -109,7 +109,7 @@ type tracedRunner struct {
 }
 
 // Run implements [sched.Runner].
-func (t tracedRunner) Run(requests []*sched.Request) error {
+func (t tracedRunner) Run(requests sched.Batch) sched.Outcome {
 	m := t.model
 	batch := TracedBatch{Model: m.config.Name, Device: t.device, Requests: len(requests)}
 	for _, r := range requests {
@@ -122,9 +122,9 @@ func (t tracedRunner) Run(requests []*sched.Request) error {
 	if len(batch.Spans) > 0 {
 		m.guardTracer(func() { span = m.tracer.StartBatch(batch) })
 	}
-	fault := t.runner.Run(requests)
+	outcome := t.runner.Run(requests)
 	if span != nil {
-		m.guardTracer(func() { span.End(fault) })
+		m.guardTracer(func() { span.End(outcome.Fault) })
 	}
-	return fault
+	return outcome
 }

@@ -13,35 +13,32 @@ import (
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/lane"
-	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
 // version is one file of a model, with its own queue and lanes. A request meets exactly
 // one, so all its parts and retries see the same weights and the same layout.
 type version struct {
-	serial          uint64 // from 1, and unique in the process
 	inputs, outputs ports
 	layout          layout.Layout
 	reason          string
 	notPadded       string
-	sampleShapes    [][]int // of the outputs for some request, if one was run
 	metadata        Metadata
 	weightBytes     int64
+	trials          []trial // while it loads
 
 	queue      *sched.Queue
 	placements []*device.Placement
 	lanes      int
 }
 
-var versionsMade atomic.Uint64
-
 // loadVersion returns a version that serves. If old is not nil, it can replace that.
 func (m *Model) loadVersion(ctx context.Context, source session.Source, old *version) (*version, error) {
-	v := &version{serial: versionsMade.Add(1)}
+	v := &version{}
 	err := catch.Error(func() error {
 		source.CustomOpLibraries = m.config.Session.CustomOpLibraries
 		file, err := session.Open(ctx, source, session.WeightOptions(m.config.Weights))
@@ -146,21 +143,16 @@ func (v *version) maxRows(cfg *ModelConfig) int {
 	return cmp.Or(v.layout.FixedRows, cfg.MaxBatch, defaultMaxBatch)
 }
 
-// hasPlainRows reports whether a row is one block of fixed-width elements in every input and output.
-func (v *version) hasPlainRows() bool {
-	apart := func(axes layout.Axes) bool { return axes.Batch != 0 }
-	return v.layout.Batched && !v.layout.ExpectsPadding() && !v.layout.ReadsValues() && !slices.ContainsFunc(slices.Concat(v.layout.Inputs, v.layout.Outputs), apart) &&
-		!slices.ContainsFunc(v.outputs.specs, func(s tensor.Spec) bool { return s.Optional || s.Type.Bits() < 8 })
-}
+var newExecutor = func(_ *Model, l executor.Lane, cfg executor.Config) sched.Runner { return executor.New(l, cfg) }
 
 // serve gives the version its queue, and starts the lanes of all devices on it.
 func (v *version) serve(m *Model) {
 	cfg := &m.config
 	v.layout.WantsFullRuns = cfg.MaxDelay > 0 || v.layout.FixedRows > 0
 	v.queue = sched.NewQueue(sched.Config{
-		Layout: &v.layout, Counters: &m.counters, MaxRows: v.maxRows(cfg), MaxDelay: cfg.MaxDelay, BriskRun: cfg.briskRun,
-		Size: cmp.Or(cfg.QueueSize, defaultQueueSize), Bytes: cmp.Or(cfg.QueueBytes, defaultQueueBytes), Bundles: m.tracer == nil && v.hasPlainRows(),
-		Overdraft: cfg.overdraft(), ResultBytes: m.devices[0].ResultBytes(),
+		Layout: &v.layout, Counters: &m.counters, MaxRows: v.maxRows(cfg), MaxDelay: cfg.MaxDelay,
+		Size: cmp.Or(cfg.QueueSize, defaultQueueSize), Bytes: cmp.Or(cfg.QueueBytes, defaultQueueBytes),
+		ResultBytes: m.devices[0].ResultBytes(),
 	})
 	shutDown := fmt.Errorf("%w: model %q was shut down before the request ran", ErrClosed, cfg.Name)
 	// Waiting requests must not wait for a lane's current operator too.
@@ -171,7 +163,8 @@ func (v *version) serve(m *Model) {
 		if serving.Add(-1) > 0 {
 			return
 		}
-		switch unwatch(); {
+		unwatch()
+		switch {
 		case fault == nil || m.wanted.Err() != nil:
 			v.queue.Fail(shutDown)
 		case errors.Is(fault, lane.ErrDeviceLost):
@@ -183,8 +176,11 @@ func (v *version) serve(m *Model) {
 	for _, p := range v.placements {
 		v.lanes += p.Lanes()
 		p.Serve(device.Service{
-			Model: cfg.Name, Queue: v.queue, MaxTokens: cfg.MaxTokens, WeightBytes: v.weightBytes,
-			RowsChosen: cfg.MaxBatch > 0 || v.layout.FixedRows > 0, Wrap: cfg.wrapLane, Trace: m.traceBatches, Ended: ended,
+			Model: cfg.Name, Queue: v.queue, MaxTokens: cfg.MaxTokens, PadAxis: cfg.PadAxis != "",
+			RowsChosen: cfg.MaxBatch > 0 || v.layout.FixedRows > 0, Ended: ended,
+			NewRunner: func(device string, l executor.Lane, cfg executor.Config) sched.Runner {
+				return m.traceBatches(device, newExecutor(m, l, cfg))
+			},
 		})
 	}
 }

@@ -98,9 +98,6 @@ type Layout struct {
 	MinPadLength int
 	// MaxPadLength, if above 0, is the greatest length that any request is padded to.
 	MaxPadLength int
-	// Unasked says that the model is padded without any setting that asks for it. Requests of
-	// equal length are then served as if it were not: on the fast paths, and in runs of any size.
-	Unasked bool
 	// WantsFullRuns says that a short run costs a wait or filler rows, and so more than some padding does.
 	WantsFullRuns bool
 }
@@ -108,12 +105,4 @@ type Layout struct {
 // MayPad reports whether a request of this length may share a run with other lengths.
 func (l *Layout) MayPad(length int) bool {
 	return length >= l.MinPadLength && (l.MaxPadLength == 0 || length <= l.MaxPadLength)
-}
-
-// ExpectsPadding reports whether the model is padded at the user's wish.
-func (l *Layout) ExpectsPadding() bool { return l.Padded && !l.Unasked }
-
-// ReadsValues reports whether a request's company depends on its elements, and not only on its shapes.
-func (l *Layout) ReadsValues() bool {
-	return l.Batched && slices.ContainsFunc(l.Inputs, func(a Axes) bool { return a.Batch == Shared })
 }

@@ -19,8 +19,6 @@ const (
 	gpuRuns = 2
 	// gpuTokens is 64 rows of 256 tokens: a GPU needs far more than a core to be busy.
 	gpuTokens = 16384
-	// gpuPadding is a guess at the tokens that take a GPU as long as launching a run does.
-	gpuPadding = 256
 	// gpuDirectBytes is the size from which a lone request is left for ORT to copy, so
 	// that one outlier does not leave a lane holding that much locked and device memory.
 	gpuDirectBytes = 64 << 20
@@ -93,7 +91,7 @@ func (p *Placement) tuneForGPU(cfg *executor.Config) {
 		}
 		return rows
 	}
-	cfg.Rescue = func(r *sched.Request) bool { return queue.Return(r, p.cores) }
+	cfg.Rescue = func(r *sched.Request) bool { return queue.Return(r, p.supervisor.cores) }
 }
 
 // buckets lists the rows that a GPU's batches are filled up to, since each new shape

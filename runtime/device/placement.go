@@ -40,7 +40,8 @@ type Placement struct {
 	supervisor *Supervisor
 	session    *session.Session
 	config     LoadConfig
-	cores      sched.Cores
+	account    *sched.Account
+	costs      sched.Costs
 	arena      *executor.Arena
 	logger     *slog.Logger
 	fallback   *Fallback
@@ -65,14 +66,13 @@ type Placement struct {
 // Load builds a session for model. The result must be unloaded.
 func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadConfig) (*Placement, error) {
 	cfg.Threads = cmp.Or(cfg.Threads, 1)
-	share := cfg.Threads
 	if s.OnGPU() {
-		share, cfg.Configure = 1, s.onProvider(cfg.Configure)
+		cfg.Configure = s.onProvider(cfg.Configure)
 	}
-	cfg.Lanes = cmp.Or(cfg.Lanes, max(1, s.cores.Total()/share))
+	cfg.Lanes = cmp.Or(cfg.Lanes, max(1, s.cores.Total()/s.coresPerRun(cfg.Threads)))
 	cfg.Lane.MaxResultBytes = s.ResultBytes()
 	p := &Placement{
-		supervisor: s, config: cfg, cores: s.cores.Each(share), logger: cfg.Logger.With("device", s.Name()),
+		supervisor: s, config: cfg, account: s.cores.NewAccount(), logger: cfg.Logger.With("device", s.Name()),
 		arena: executor.NewArena(s.arenaLimit, s.reclaim), lanesEnded: make(chan struct{}), lanes: map[*lane.Lane]func() bool{},
 	}
 	built := make(chan error, 1)
@@ -143,12 +143,26 @@ func (p *Placement) OnGPU() bool { return p.supervisor.OnGPU() }
 // Lanes returns the number of lanes that Serve starts.
 func (p *Placement) Lanes() int { return p.config.Lanes }
 
-// Cores returns one run's share of the device's cores.
-func (p *Placement) Cores() sched.Cores { return p.cores }
+// NewShare returns one lane's share of the device's cores.
+func (p *Placement) NewShare() *sched.Share {
+	return p.account.NewShare(p.supervisor.coresPerRun(p.config.Threads))
+}
+
+// coresPerRun is 1 on a GPU, whose cores are its runs under way.
+func (s *Supervisor) coresPerRun(threads int) int {
+	if s.OnGPU() {
+		return 1
+	}
+	return threads
+}
+
+// Costs returns the table of the model's runs on this device, which may be seeded until Serve.
+func (p *Placement) Costs() *sched.Costs { return &p.costs }
 
 // Health returns the number of lanes that serve now and, if some are missing, why.
 func (p *Placement) Health() (lanes int, fault error) {
-	if lanes = int(p.lanesUp.Load()); lanes < p.config.Lanes {
+	lanes = int(p.lanesUp.Load())
+	if lanes < p.config.Lanes {
 		fault = load(&p.fault)
 	}
 	return lanes, fault

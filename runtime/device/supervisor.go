@@ -21,11 +21,15 @@ import (
 // ErrStopped is the answer of a supervisor that has stopped.
 var ErrStopped = errors.New("the device's supervisor has stopped")
 
-// Supervisor runs one device.
+// Supervisor owns a device's native objects and lane goroutines. It is exported for package
+// runtime; programs need only [Config].
+//
+// It is an actor: its goroutine alone adopts, replaces and releases the device's environment
+// handle, arena, sessions and lanes, on messages from its mailbox. Requests do not pass through it.
 type Supervisor struct {
 	config  Config
 	logger  *slog.Logger
-	cores   sched.Cores
+	cores   *sched.Cores
 	mailbox chan message
 	stopped chan struct{}
 	lost    atomic.Pointer[error]
@@ -38,6 +42,7 @@ type Supervisor struct {
 	env        *cgo.Env
 	placements map[*Placement]struct{}
 	children   conc.WaitGroup // lanes, and sessions being built
+	widened    []*Placement   // those that have a wide lane, or are building one
 	idle       idleWatch
 	stopping   bool
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
@@ -33,10 +34,10 @@ func (p *Placement) WarmLanes(ctx context.Context, plan *layout.Layout, maxRows 
 
 func (p *Placement) warmLanes(ctx context.Context, plan *layout.Layout, maxRows int, sample tensor.List) error {
 	request := sched.Request{Inputs: sample}
-	request.Classify(plan)
+	request.Classify(plan, false)
 	sizes := []int{0} // as it is
 	switch {
-	case request.Whole || request.Rows == 0:
+	case request.Whole:
 	case plan.FixedRows > 0:
 		sizes = []int{plan.FixedRows}
 	default:
@@ -55,7 +56,7 @@ func (p *Placement) warmLanes(ctx context.Context, plan *layout.Layout, maxRows 
 		}
 		// The largest goes first, so that the buffers are sized once.
 		for _, rows := range slices.Backward(sizes) {
-			if err := warm(ctx, l, plan, sample, rows); IsDeviceFault(err) || ctx.Err() != nil {
+			if err := p.warm(ctx, l, plan, sample, rows); IsDeviceFault(err) || ctx.Err() != nil {
 				p.NoteFault(err)
 				return errors.Join(err, ctx.Err())
 			} else if err != nil && !errors.Is(err, lane.ErrOutOfMemory) {
@@ -67,8 +68,8 @@ func (p *Placement) warmLanes(ctx context.Context, plan *layout.Layout, maxRows 
 	return nil
 }
 
-// warm runs copies of sample's first row, or with 0 rows sample itself.
-func warm(ctx context.Context, l *lane.Lane, plan *layout.Layout, sample tensor.List, rows int) error {
+// warm runs copies of sample's first row, or with 0 rows sample itself, and seeds the table of costs.
+func (p *Placement) warm(ctx context.Context, l *lane.Lane, plan *layout.Layout, sample tensor.List, rows int) error {
 	shapes := make([][]int, len(sample))
 	for i, input := range sample {
 		switch {
@@ -102,7 +103,14 @@ func warm(ctx context.Context, l *lane.Lane, plan *layout.Layout, sample tensor.
 	if err := l.Run(ctx); err != nil {
 		return err
 	}
-	return l.Run(ctx)
+	start := time.Now()
+	if err := l.Run(ctx); err != nil {
+		return err
+	}
+	took, run := time.Since(start), sched.Request{Inputs: staged}
+	run.Classify(plan, false)
+	p.costs.Seed(&run, took, layout.Size(l.Outputs()...))
+	return nil
 }
 
 // takeLane returns a warmed lane, or else a new one.

@@ -33,9 +33,10 @@ func RunAlone(ctx context.Context, l Lane, fallback Fallback, inputs tensor.List
 }
 
 // runOnFallback follows a lone request's run that has tripped.
-func (e *Executor) runOnFallback(batch []*sched.Request) error {
+func (e *Executor) runOnFallback(batch sched.Batch) error {
 	if !e.Fallback.Ready() {
-		if e.withoutCores(batch, e.Fallback.Await); len(e.dropCancelled(batch)) == 0 {
+		e.withoutCores(batch, e.Fallback.Await)
+		if len(batch.Live()) == 0 {
 			return nil
 		}
 	}
@@ -43,8 +44,8 @@ func (e *Executor) runOnFallback(batch []*sched.Request) error {
 	if e.Layout.FixedRows > 0 && !r.Whole {
 		return e.runFilled(batch, e.Layout.FixedRows, e.Fallback.Run)
 	}
-	if r.IsSplit() {
-		e.fail(batch, 0, sched.ErrRunWhole)
+	if r.IsPart() {
+		batch.Fail(0, sched.ErrRunWhole)
 		return nil
 	}
 	return e.runFilled(batch, 0, e.Fallback.Run)
@@ -55,7 +56,7 @@ const maxFillerElements = 1 << 24
 
 // answerWithoutRows follows ORT's refusal of a request of zero rows, which many models cannot
 // run. It runs a row of zeros in their place and cuts that out again, or returns the refusal.
-func (e *Executor) answerWithoutRows(batch []*sched.Request, refusal error) error {
+func (e *Executor) answerWithoutRows(batch sched.Batch, refusal error) error {
 	rows := max(e.Layout.FixedRows, 1)
 	for i, input := range batch[0].Inputs {
 		count, err := tensor.Count(e.Layout.Inputs[i].Resize(nil, input, rows, 0))
@@ -73,7 +74,7 @@ func (e *Executor) answerWithoutRows(batch []*sched.Request, refusal error) erro
 }
 
 // runFilled runs a lone request, filled up to so many rows unless that is 0, and holds it all the while.
-func (e *Executor) runFilled(batch []*sched.Request, rows int, run func(context.Context, tensor.List) (tensor.List, error)) (err error) {
+func (e *Executor) runFilled(batch sched.Batch, rows int, run func(context.Context, tensor.List) (tensor.List, error)) (err error) {
 	r := batch[0]
 	inputs := slices.Clone(r.Inputs)
 	for i := 0; rows > 0 && i < len(inputs); i++ {
@@ -83,14 +84,13 @@ func (e *Executor) runFilled(batch []*sched.Request, rows int, run func(context.
 	}
 	start := sched.Now()
 	outputs, err := run(r.Ctx, inputs)
-	e.countRun(start, extent{used: rowsOf(r), rows: max(rows, r.Rows), length: r.Length, positions: r.Positions()}, err)
+	e.countRun(start, extent{used: r.Rows, rows: max(rows, r.Rows), length: r.Length, positions: r.Positions()}, err)
 	for i := 0; err == nil && rows > 0 && i < len(outputs); i++ {
-		outputs[i], err = layout.Cut(outputs[i], e.Layout.Outputs[i], 0, rowsOf(r), 0)
+		outputs[i], err = layout.Cut(outputs[i], e.Layout.Outputs[i], 0, r.Rows, 0)
 	}
 	if err != nil {
 		return err
 	}
-	e.results = append(e.results[:0], result{outputs: outputs, err: sched.CopyInto(r.Into, outputs)})
-	e.finish(batch)
+	batch.Finish([]sched.Result{{Outputs: outputs, Err: sched.CopyInto(r.Into, outputs)}})
 	return nil
 }

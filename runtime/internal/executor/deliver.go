@@ -3,33 +3,36 @@ package executor
 import (
 	"fmt"
 	"slices"
+	"unsafe"
 
-	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// result is one request's place in a run, and its outcome.
-type result struct {
-	start   int
-	outputs tensor.List
-	err     error
+// deliver gives each request that is still held its part of the lane's outputs.
+func (e *Executor) deliver(batch sched.Batch, size extent) error {
+	outputs := e.lane.Outputs()
+	e.results = slices.Grow(e.results[:0], len(batch))[:len(batch)]
+	defer clear(e.results)
+	switch r := batch[0]; {
+	case !size.asGiven:
+		if err := e.check(batch, outputs, size); err != nil {
+			return err
+		}
+		e.scatter(batch, outputs, size)
+	case r != nil && len(r.Into) > 0:
+		e.results[0].Err = sched.CopyInto(r.Into, outputs)
+	case r != nil:
+		e.results[0].Outputs = e.lane.TakeOutputs()
+	}
+	batch.Finish(e.results)
+	return nil
 }
 
-// deliver gives each request that is still held its part of the lane's outputs.
-func (e *Executor) deliver(batch []*sched.Request, size extent) error {
-	outputs := e.lane.Outputs()
-	if size.asGiven {
-		if r := batch[0]; r != nil && len(r.Into) > 0 {
-			e.results[0].err = sched.CopyInto(r.Into, outputs)
-		} else if r != nil {
-			e.results[0].outputs = e.lane.TakeOutputs()
-		}
-		e.finish(batch)
-		return nil
-	}
+// check returns an error unless each request can be given its rows of outputs.
+func (e *Executor) check(batch sched.Batch, outputs tensor.List, size extent) error {
 	if !size.padded {
 		size.length = 0
 	}
@@ -41,60 +44,60 @@ func (e *Executor) deliver(batch []*sched.Request, size extent) error {
 	if size.padded && e.spreadsNaN(batch, outputs) {
 		return guard.ErrTripped
 	}
-	var lists tensor.List
-	for j, r := range batch {
-		if r != nil && len(r.Into) == 0 {
-			if lists == nil {
-				lists = make(tensor.List, (len(batch)-j)*len(outputs))
-			}
-			e.results[j].outputs, lists = lists[:len(outputs):len(outputs)], lists[len(outputs):]
-		}
-	}
-	for i := range outputs {
-		e.scatter(batch, i, outputs[i], size)
-	}
-	e.finish(batch)
 	return nil
 }
 
-// scatter hands out the rows of output i.
-func (e *Executor) scatter(batch []*sched.Request, i int, output tensor.Tensor, size extent) {
+// slabBytes bounds the results that share their allocations, all of which one that is kept holds in memory.
+const slabBytes = 768
+
+// scatter cuts outputs into e.results, a slab at a time.
+func (e *Executor) scatter(batch sched.Batch, outputs tensor.List, size extent) {
+	e.starts = append(e.starts, size.used)
+	rowBytes, listBytes := e.outcome.ResultBytes/size.rows+1, len(outputs)*int(unsafe.Sizeof(tensor.Tensor{}))
+	for first, end := 0, 1; first < len(batch); first, end = end, end+1 {
+		for end < len(batch) && (e.starts[end+1]-e.starts[first])*rowBytes+(end+1-first)*listBytes <= slabBytes {
+			end++
+		}
+		var lists tensor.List
+		for j := first; j < end; j++ {
+			if r := batch[j]; r != nil && len(r.Into) == 0 {
+				if lists == nil {
+					lists = make(tensor.List, (end-j)*len(outputs))
+				}
+				e.results[j].Outputs, lists = lists[:len(outputs):len(outputs)], lists[len(outputs):]
+			}
+		}
+		for i := range outputs {
+			e.cut(batch, first, end, i, &outputs[i], size)
+		}
+	}
+}
+
+// cut hands out the rows of output i to the requests from first to end.
+func (e *Executor) cut(batch sched.Batch, first, end, i int, output *tensor.Tensor, size extent) {
 	axes := e.Layout.Outputs[i]
 	if !size.padded {
 		axes.Pad = 0
 	}
-	data := output.Bytes()
-	inBlocks := axes.Contiguous() && len(data) > 0
+	name, typ, data := output.Name(), output.Type(), output.Bytes()
 	rowBytes := len(data) / size.rows
 	var slab []byte
-	var last *tensor.Tensor // has the form of a block of e.dims[0] rows
 	e.dims = output.AppendShape(e.dims[:0])
-	for j, r := range batch {
-		switch res := &e.results[j]; {
-		case r == nil || res.err != nil:
+	for j := first; j < end; j++ {
+		switch r, result := batch[j], &e.results[j]; {
+		case r == nil || result.Err != nil:
 		case len(r.Into) > 0:
-			res.err = e.fill(r, i, output, axes, res.start)
-		case inBlocks:
-			from, to := res.start*rowBytes, (res.start+r.Rows)*rowBytes
-			var block []byte
-			if len(data) > sched.SlabBytes {
-				block = slices.Clone(data[from:to])
-			} else {
-				if slab == nil {
-					slab = slices.Clone(data)
-				}
-				block = slab[from:to]
+			result.Err = e.fill(r, i, *output, axes, e.starts[j])
+		case axes.Contiguous() && len(data) > 0:
+			if slab == nil {
+				slab = slices.Clone(data[e.starts[first]*rowBytes : e.starts[end]*rowBytes])
 			}
-			if last != nil && e.dims[0] == r.Rows {
-				res.outputs[i] = *last
-				form.Move(&res.outputs[i], block)
-			} else {
-				e.dims[0], last = r.Rows, &res.outputs[i]
-				*last = tensor.FromBytes(output.Name(), output.Type(), block, e.dims...)
-			}
+			e.dims[0] = r.Rows
+			result.Outputs[i] = tensor.FromBytes(name, typ, slab[(e.starts[j]-e.starts[first])*rowBytes:][:r.Rows*rowBytes], e.dims...)
 		default:
-			if res.outputs[i], res.err = layout.Cut(output, axes, res.start, r.Rows, r.Length); res.err != nil {
-				res.err = Blame(res.err)
+			var err error
+			if result.Outputs[i], err = layout.Cut(*output, axes, e.starts[j], r.Rows, r.Length); err != nil {
+				result.Err = Blame(err)
 			}
 		}
 	}
@@ -117,26 +120,4 @@ func (e *Executor) fill(r *sched.Request, i int, output tensor.Tensor, axes layo
 		layout.Take(into, output, axes, start)
 	}
 	return nil
-}
-
-// finish counts e.results and then tells the callers, so that their statistics are up to date.
-func (e *Executor) finish(batch []*sched.Request) {
-	var succeeded int64
-	for j, r := range batch {
-		if r != nil && e.results[j].err == nil && !r.IsPart() {
-			succeeded++
-		}
-	}
-	e.Counters.Succeeded.Add(succeeded)
-	for j, r := range batch {
-		switch res := &e.results[j]; {
-		case r == nil:
-		case res.err != nil:
-			e.fail(batch, j, res.err)
-		default:
-			batch[j] = nil
-			r.Succeed(res.outputs)
-		}
-	}
-	clear(e.results)
 }

@@ -26,11 +26,11 @@ type Lane interface {
 	Stats() lane.Stats
 }
 
-// Config is what the executors of one model on one device have in common.
+// Config says how an executor runs its batches.
 type Config struct {
 	Layout   *layout.Layout
 	Counters *sched.Counters
-	Cores    sched.Cores
+	Cores    *sched.Share
 	Arena    *Arena
 	Fallback Fallback
 	// DirectBytes is the size from which a request that runs alone is not staged.
@@ -46,110 +46,65 @@ type Executor struct {
 	Config
 	lane Lane
 
-	shapes    [][]int
-	dims      []int
-	results   []result
-	unpacked  []*sched.Request // stands in for a batch with bundles, once that has failed
-	bindings  int64            // of the lane, as last counted
-	succeeded bool
-	fault     error
+	shapes   [][]int
+	dims     []int
+	starts   []int // the first row of each request in the run
+	results  []sched.Result
+	bindings int64 // of the lane, as last counted
+	attempts int   // at the batch
+	outcome  sched.Outcome
 }
 
 // New returns an executor that runs on l.
 func New(l Lane, cfg Config) *Executor { return &Executor{Config: cfg, lane: l} }
 
-// Succeeded reports whether any run on this lane has succeeded.
-func (e *Executor) Succeeded() bool { return e.succeeded }
-
 // Run finishes every request of batch, even if the lane panics.
-func (e *Executor) Run(batch []*sched.Request) error {
+func (e *Executor) Run(batch sched.Batch) sched.Outcome {
+	e.attempts, e.outcome.Typical = 0, false
 	if recovered := catch.Panic(func() { e.solve(batch) }); recovered != nil {
-		e.fault = recovered.AsError()
-		err := fmt.Errorf("%w: the lane panicked (%v) and is being replaced; try again", sched.ErrUnavailable, recovered.Value)
-		e.abandon(batch, err)
-		e.abandon(e.unpacked, err)
+		e.outcome.Fault = recovered.AsError()
+		batch.FailAll(fmt.Errorf("%w: the lane panicked (%v) and is being replaced; try again", sched.ErrUnavailable, recovered.Value))
 	}
-	e.unpacked = nil
-	return e.fault
+	return e.outcome
 }
 
-// solve finishes held requests, retrying a failed batch in halves. Throughout, a
-// request's entry is set to nil when the request is no longer the lane's.
-func (e *Executor) solve(batch []*sched.Request) {
+// solve finishes held requests, retrying a failed batch in halves.
+func (e *Executor) solve(batch sched.Batch) {
 	if len(batch) == 0 {
 		return
 	}
 	batch, err := e.attemptInTurn(batch)
-	if err != nil {
-		batch = e.unpack(batch)
-	}
 	switch {
 	case err == nil || len(batch) > 1 || batch[0] == nil:
 	case errors.Is(err, lane.ErrOutOfMemory):
 		err = e.retryAlone(batch, err)
-	case batch[0].NoRows && e.fault == nil && isRunFailure(err):
+	case batch[0].NoRows && e.outcome.Fault == nil && isRunFailure(err):
 		err = e.answerWithoutRows(batch, err)
 	}
 	if err == nil {
 		return
 	}
 	if errors.Is(err, lane.ErrDeviceLost) {
-		e.fault = err
+		e.outcome.Fault = err
 		for i, r := range batch {
 			if r != nil && e.Rescue != nil && e.Rescue(r) {
 				batch[i] = nil
 			}
 		}
 	}
-	switch live := e.dropCancelled(batch); {
+	switch live := batch.Live(); {
 	case len(live) == 0:
-	case len(batch) == 1, e.fault != nil, errors.Is(err, lane.ErrClosed):
-		e.abandon(live, Blame(err))
+	case len(batch) == 1, e.outcome.Fault != nil, errors.Is(err, lane.ErrClosed):
+		live.FailAll(Blame(err))
 	case len(live) == 1:
 		e.solve(live)
 	default:
-		for _, r := range live {
-			r.SkipRelay()
-		}
 		at := e.divide(live, err)
 		first, second := live[:at], live[at:]
-		e.letGo(second)
+		second.LetGo()
 		e.solve(first)
-		hold(second)
-		e.solve(e.dropCancelled(second))
-	}
-}
-
-// unpack returns batch with a request for each caller, so that each can have a fate of its own.
-func (e *Executor) unpack(batch []*sched.Request) []*sched.Request {
-	if !slices.ContainsFunc(batch, func(r *sched.Request) bool { return r != nil && r.IsBundle() }) {
-		return batch
-	}
-	for i, r := range batch {
-		if batch[i] = nil; r != nil && r.IsBundle() {
-			e.unpacked = r.Unpack(e.unpacked)
-		} else {
-			e.unpacked = append(e.unpacked, r)
-		}
-	}
-	return e.unpacked
-}
-
-// letGo lets the callers of batch leave while the lane does not use their memory.
-func (e *Executor) letGo(batch []*sched.Request) {
-	for i, r := range batch {
-		if r != nil && !r.LetGo() {
-			e.fail(batch, i, r.Ctx.Err())
-		}
-	}
-}
-
-// hold undoes letGo, for those whose callers have stayed.
-func hold(batch []*sched.Request) {
-	for i, r := range batch {
-		if r != nil && !r.Hold() {
-			batch[i] = nil
-		}
+		second.Hold()
+		e.solve(second.Live())
 	}
 }
 
@@ -178,21 +133,22 @@ func isRunFailure(err error) bool {
 }
 
 // attempt runs batch once. After an error, the requests that remain are held.
-func (e *Executor) attempt(batch []*sched.Request) error {
-	if e.fault != nil {
-		return e.fault
+func (e *Executor) attempt(batch sched.Batch) error {
+	if e.outcome.Fault != nil {
+		return e.outcome.Fault
 	}
+	e.attempts++
 	err := guard.ErrTripped
 	if !e.Fallback.Needed(batch[0].Inputs) { // All of a batch have the same empty axes.
 		err = e.runOnLane(batch)
 	}
-	if err != nil && errors.Is(err, guard.ErrTripped) && len(batch) == 1 && batch[0] != nil && !batch[0].IsBundle() {
+	if err != nil && errors.Is(err, guard.ErrTripped) && len(batch) == 1 && batch[0] != nil {
 		return e.runOnFallback(batch)
 	}
 	return err
 }
 
-func (e *Executor) runOnLane(batch []*sched.Request) error {
+func (e *Executor) runOnLane(batch sched.Batch) error {
 	if len(batch) == 1 && e.runsDirect(batch[0]) {
 		return e.runDirect(batch)
 	}
@@ -203,15 +159,17 @@ func (e *Executor) runOnLane(batch []*sched.Request) error {
 	if err := e.stage(batch, size); err != nil {
 		return err
 	}
-	ctx, stop := whileWanted(batch)
+	ctx, stop := batch.Context()
 	defer stop()
-	e.letGo(batch)
+	batch.LetGo()
 	start := sched.Now()
 	err := e.lane.Run(ctx)
 	e.countRun(start, size, err)
-	if hold(batch); err != nil {
+	batch.Hold()
+	if err != nil {
 		return err
 	}
+	e.noteResults(e.lane.Outputs())
 	return e.deliver(batch, size)
 }
 
@@ -219,50 +177,26 @@ func (e *Executor) runsDirect(r *sched.Request) bool {
 	if e.Layout.FixedRows > 0 && !r.Whole && r.Rows != e.Layout.FixedRows {
 		return false
 	}
-	bytes := r.Bytes
-	for i := range r.Into {
-		bytes += len(r.Into[i].Bytes())
-	}
-	return bytes >= e.DirectBytes || r.Whole && slices.ContainsFunc(r.Inputs, func(t tensor.Tensor) bool {
+	return r.Bytes+layout.Size(r.Into...) >= e.DirectBytes || r.Whole && slices.ContainsFunc(r.Inputs, func(t tensor.Tensor) bool {
 		return t.Type() == tensor.SequenceType || t.Type() == tensor.MapType
 	})
 }
 
 // runDirect runs a lone request on its own memory, and holds it all the while.
-func (e *Executor) runDirect(batch []*sched.Request) error {
+func (e *Executor) runDirect(batch sched.Batch) error {
 	r := batch[0]
 	start := sched.Now()
 	outputs, err := e.lane.RunOn(r.Ctx, r.Inputs, r.Into)
-	e.countRun(start, extent{used: rowsOf(r), rows: r.Rows, length: r.Length, positions: r.Positions()}, err)
+	e.countRun(start, extent{used: r.Rows, rows: r.Rows, length: r.Length, positions: r.Positions()}, err)
 	if err != nil {
 		return err
 	}
-	e.results = append(e.results[:0], result{outputs: outputs})
-	e.finish(batch)
+	e.noteResults(outputs)
+	batch.Finish([]sched.Result{{Outputs: outputs}})
 	return nil
 }
 
-func (e *Executor) fail(batch []*sched.Request, i int, err error) {
-	r := batch[i]
-	batch[i] = nil
-	e.Counters.Fail(r, err)
-}
-
-func (e *Executor) abandon(batch []*sched.Request, err error) {
-	for i, r := range batch {
-		if r != nil && r.Seize() {
-			e.fail(batch, i, err)
-		}
-		batch[i] = nil
-	}
-}
-
-// dropCancelled finishes the requests that nobody waits for, and moves the others to the front.
-func (e *Executor) dropCancelled(batch []*sched.Request) []*sched.Request {
-	for i, r := range batch {
-		if r != nil && r.Ctx.Err() != nil {
-			e.fail(batch, i, r.Ctx.Err())
-		}
-	}
-	return slices.DeleteFunc(batch, func(r *sched.Request) bool { return r == nil })
+// noteResults follows a run on the lane that succeeded.
+func (e *Executor) noteResults(outputs tensor.List) {
+	e.outcome.Typical, e.outcome.ResultBytes = e.attempts == 1, layout.Size(outputs...)
 }

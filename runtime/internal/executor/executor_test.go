@@ -56,18 +56,17 @@ func (c *caller) Finish(outputs tensor.List, err error) {
 	}
 	c.at = time.Now()
 	c.outcome <- err
-	c.PassOn()
 }
 
 func newQueue(maxRows int) *sched.Queue {
-	shape := &layout.Layout{Batched: true, Inputs: make([]layout.Axes, 1), Outputs: make([]layout.Axes, 1)}
+	shape := &layout.Layout{Batched: true, WantsFullRuns: true, Inputs: make([]layout.Axes, 1), Outputs: make([]layout.Axes, 1)}
 	return sched.NewQueue(sched.Config{Layout: shape, Size: 64, Bytes: 1 << 20, MaxRows: maxRows, Counters: &sched.Counters{}})
 }
 
-func send(ctx context.Context, t *testing.T, q *sched.Queue, id int, relays bool) *caller {
+func send(ctx context.Context, t *testing.T, q *sched.Queue, id int) *caller {
 	c := &caller{outcome: make(chan error, 2)}
-	c.Ctx, c.Owner, c.Relays, c.Inputs = ctx, c, relays, tensor.List{tensor.New("x", []int32{int32(id)}, 1)}
-	c.Classify(q.Layout)
+	c.Ctx, c.Owner, c.Inputs = ctx, c, tensor.List{tensor.New("x", []int32{int32(id)}, 1)}
+	c.Classify(q.Layout, false)
 	if err := q.Admit(&c.Request, false); err != nil {
 		t.Fatal(err)
 	}
@@ -76,20 +75,21 @@ func send(ctx context.Context, t *testing.T, q *sched.Queue, id int, relays bool
 }
 
 // serve returns the fault of one lane, or nil once q is closed and empty.
-func serve(t *testing.T, q *sched.Queue, cores sched.Cores, run func(context.Context, []int32) error) error {
+func serve(t *testing.T, q *sched.Queue, cores *sched.Cores, run func(context.Context, []int32) error) error {
+	share := cores.NewAccount().NewShare(1)
 	arena := executor.NewArena(arenaLimit, heldByNeighbour.Load)
-	e := executor.New(&echoLane{run: run}, executor.Config{Layout: q.Layout, Counters: q.Counters, Cores: cores, Arena: arena, Fallback: noFallback{}, DirectBytes: 1 << 20})
-	return q.Serve(t.Context(), e, cores, sched.Limits{Rows: q.MaxRows, Positions: 1 << 20})
+	e := executor.New(&echoLane{run: run}, executor.Config{Layout: q.Layout, Counters: q.Counters, Cores: share, Arena: arena, Fallback: noFallback{}, DirectBytes: 1 << 20})
+	return q.NewWorker(sched.Lane{Runner: e, Cores: share, Costs: &sched.Costs{}}).Serve(t.Context())
 }
 
 // runBatch runs one batch, whose request i has id i and contexts[i], on a device with these
 // cores. It returns each caller's error and time of return, and the lane's fault.
-func runBatch(t *testing.T, cores sched.Cores, contexts []context.Context, run func(context.Context, []int32) error) ([]error, []time.Duration, error) {
+func runBatch(t *testing.T, cores *sched.Cores, contexts []context.Context, run func(context.Context, []int32) error) ([]error, []time.Duration, error) {
 	t.Helper()
 	q := newQueue(len(contexts))
 	start, callers := time.Now(), make([]*caller, len(contexts))
 	for i, ctx := range contexts {
-		callers[i] = send(ctx, t, q, i, false)
+		callers[i] = send(ctx, t, q, i)
 		defer context.AfterFunc(ctx, func() { q.Cancel(&callers[i].Request) })()
 	}
 	q.Close()
@@ -180,31 +180,6 @@ func TestACallerLeavesWhileTheOtherHalfIsRetried(t *testing.T) {
 	})
 }
 
-// A relay begins only after the whole batch, and until then its callers cannot leave.
-func TestAnAnswerDoesNotWaitForTheOtherHalfOfARetry(t *testing.T) {
-	const slowYield = 10 * time.Millisecond
-	t.Cleanup(sched.ReplaceYield(func() { time.Sleep(slowYield) }))
-	synctest.Test(t, func(t *testing.T) {
-		q, cores := newQueue(8), sched.NewCores(1)
-		first := send(t.Context(), t, q, 0, true)
-		time.AfterFunc(slowYield/2, func() { // An arrival earns the second slow yield.
-			send(t.Context(), t, q, 1, false)
-			q.Close()
-		})
-		start := time.Now()
-		fault := serve(t, q, cores, func(_ context.Context, ids []int32) error {
-			if len(ids) > 1 {
-				return errBadRow
-			}
-			time.Sleep(time.Duration(ids[0]) * time.Hour)
-			return nil
-		})
-		if err := errors.Join(fault, <-first.outcome); err != nil || first.at.Sub(start) != 2*slowYield {
-			t.Errorf("the first half ended after %v, with error %v", first.at.Sub(start), err)
-		}
-	})
-}
-
 func TestAPanicInARetryAnswersThoseWhoRemain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		contexts := slices.Repeat([]context.Context{t.Context()}, 4)
@@ -228,13 +203,14 @@ const arenaLimit = 100
 var heldByNeighbour atomic.Int64
 
 // neighbour returns two cores, of which another model's run takes one, and so many bytes, for so long.
-func neighbour(bytes int64, length time.Duration) sched.Cores {
+func neighbour(bytes int64, length time.Duration) *sched.Cores {
 	cores := sched.NewCores(2)
-	cores.TryAcquire()
+	share := cores.NewAccount().NewShare(1)
+	share.TryAcquire(0)
 	heldByNeighbour.Store(bytes)
 	time.AfterFunc(length, func() {
 		heldByNeighbour.Store(0)
-		cores.Release()
+		share.Release()
 	})
 	return cores
 }
@@ -255,8 +231,8 @@ func TestARequestWaitsForTheMemoryOfANeighbourWithoutACore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cores := neighbour(60, 5*time.Second)
 		time.AfterFunc(2*time.Second+time.Microsecond, func() {
-			if cores.TryAcquire() {
-				cores.Release()
+			if third := cores.NewAccount().NewShare(1); third.TryAcquire(0) {
+				third.Release()
 			} else {
 				t.Error("a third model finds no core")
 			}

@@ -45,14 +45,15 @@ func NewArena(limit int64, shrink func() (held int64)) *Arena {
 }
 
 // attemptInTurn is attempt, after any request that has the model to itself. It returns those of batch that took part.
-func (e *Executor) attemptInTurn(batch []*sched.Request) ([]*sched.Request, error) {
+func (e *Executor) attemptInTurn(batch sched.Batch) (sched.Batch, error) {
 	a := e.Arena
 	for a.running.Add(1); a.retrying.Load(); a.running.Add(1) {
 		a.running.Add(-1)
 		if e.takeTurn(batch) {
 			<-a.turn
 		}
-		if batch = e.dropCancelled(batch); len(batch) == 0 {
+		batch = batch.Live()
+		if len(batch) == 0 {
 			return nil, nil
 		}
 	}
@@ -61,7 +62,7 @@ func (e *Executor) attemptInTurn(batch []*sched.Request) ([]*sched.Request, erro
 }
 
 // retryAlone tells a lone request that is too large from one that met large neighbours.
-func (e *Executor) retryAlone(batch []*sched.Request, err error) error {
+func (e *Executor) retryAlone(batch sched.Batch, err error) error {
 	defer e.Arena.shrink() // What a refused run took would otherwise stay, and set the size of the next region.
 	if requested, _ := shortage(err); e.Arena.limit > 0 && requested > e.Arena.limit {
 		return err
@@ -69,7 +70,7 @@ func (e *Executor) retryAlone(batch []*sched.Request, err error) error {
 	defer func(round func(int) int) { e.RoundRows = round }(e.RoundRows)
 	e.RoundRows = nil // Its filler rows may be what did not fit.
 
-	for deadline, failuresLeft := time.Now().Add(memoryPatience), 1; len(e.dropCancelled(batch)) > 0; {
+	for deadline, failuresLeft := time.Now().Add(memoryPatience), 1; len(batch.Live()) > 0; {
 		var held int64
 		if held, err = e.attemptAlone(batch); !errors.Is(err, lane.ErrOutOfMemory) {
 			break
@@ -78,21 +79,22 @@ func (e *Executor) retryAlone(batch []*sched.Request, err error) error {
 		blamed := max(missing, e.Arena.limit/blamedShare)
 		switch {
 		case missing == 0 || held < blamed:
-			if failuresLeft--; failuresLeft == 0 {
+			failuresLeft--
+			if failuresLeft == 0 {
 				return err
 			}
 		case time.Now().After(deadline):
 			return fmt.Errorf("%w: other models have held the device's memory for %v; try again, or raise the arena's cap", sched.ErrUnavailable, memoryPatience)
 		default:
 			failuresLeft = failuresInDoubt
-			e.await(batch, func() bool { return e.Cores.Idle() || e.Arena.shrink() < blamed || time.Now().After(deadline) })
+			e.await(batch, func() bool { return e.Cores.Alone() || e.Arena.shrink() < blamed || time.Now().After(deadline) })
 		}
 	}
 	return err
 }
 
 // attemptAlone is attempt with the model to itself. It also returns what other models held, before or after.
-func (e *Executor) attemptAlone(batch []*sched.Request) (held int64, err error) {
+func (e *Executor) attemptAlone(batch sched.Batch) (held int64, err error) {
 	a := e.Arena
 	if e.takeTurn(batch) {
 		a.retrying.Store(true)
@@ -102,7 +104,7 @@ func (e *Executor) attemptAlone(batch []*sched.Request) (held int64, err error) 
 		}()
 		e.await(batch, func() bool { return a.running.Load() == 0 })
 	}
-	if len(e.dropCancelled(batch)) == 0 {
+	if len(batch.Live()) == 0 {
 		return 0, nil
 	}
 	held = e.heldByOthers()
@@ -113,7 +115,7 @@ func (e *Executor) attemptAlone(batch []*sched.Request) (held int64, err error) 
 }
 
 // takeTurn fills Arena.turn, unless all callers of batch leave first.
-func (e *Executor) takeTurn(batch []*sched.Request) (taken bool) {
+func (e *Executor) takeTurn(batch sched.Batch) (taken bool) {
 	select {
 	case e.Arena.turn <- struct{}{}:
 		return true
@@ -139,7 +141,7 @@ func (e *Executor) heldByOthers() int64 {
 }
 
 // await returns when done is true, or all callers of batch have left.
-func (e *Executor) await(batch []*sched.Request, done func() bool) {
+func (e *Executor) await(batch sched.Batch, done func() bool) {
 	if done() {
 		return
 	}
@@ -154,14 +156,14 @@ func (e *Executor) await(batch []*sched.Request, done func() bool) {
 }
 
 // withoutCores leaves the lane's cores to others during wait, whose context ends when all callers of batch have left.
-func (e *Executor) withoutCores(batch []*sched.Request, wait func(context.Context)) {
+func (e *Executor) withoutCores(batch sched.Batch, wait func(context.Context)) {
 	if slices.Contains(batch, nil) {
 		return // A lone caller has left during an earlier wait.
 	}
-	ctx, stop := whileWanted(batch)
+	ctx, stop := batch.Context()
 	defer stop()
-	e.letGo(batch)
-	defer hold(batch)
+	batch.LetGo()
+	defer batch.Hold()
 	e.Cores.Without(func() { wait(ctx) })
 }
 

@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"slices"
 	"time"
 
 	"github.com/ortlane/ortlane/internal/layout"
@@ -17,39 +16,31 @@ type extent struct {
 	asGiven    bool // one request, neither padded nor filled up
 }
 
-// measure sizes the run, and notes in e.results where each request's rows start.
-func (e *Executor) measure(batch []*sched.Request) extent {
+// measure sizes the run, and notes in e.starts where each request's rows start.
+func (e *Executor) measure(batch sched.Batch) extent {
 	var size extent
-	e.results = slices.Grow(e.results[:0], len(batch))[:len(batch)]
-	clear(e.results)
-	for j, r := range batch {
-		e.results[j].start = size.used
-		size.used += rowsOf(r)
+	e.starts = e.starts[:0]
+	for _, r := range batch {
+		e.starts = append(e.starts, size.used)
+		size.used += r.Rows
 		size.positions += r.Positions()
 		size.length = max(size.length, r.Length)
 		size.padded = size.padded || r.Length != batch[0].Length
 	}
-	switch size.rows = size.used; {
+	size.rows = size.used
+	switch {
 	case batch[0].Whole:
 	case e.Layout.FixedRows > 0:
 		size.rows = e.Layout.FixedRows
 	case e.RoundRows != nil:
 		size.rows = e.RoundRows(size.used)
 	}
-	size.asGiven = len(batch) == 1 && size.rows == size.used && !batch[0].IsBundle()
+	size.asGiven = len(batch) == 1 && size.rows == size.used
 	return size
 }
 
-// rowsOf returns the rows that r counts as in the statistics.
-func rowsOf(r *sched.Request) int {
-	if r.NoRows {
-		return 0
-	}
-	return r.Rows
-}
-
 // stage copies the batch's inputs into the lane.
-func (e *Executor) stage(batch []*sched.Request, size extent) error {
+func (e *Executor) stage(batch sched.Batch, size extent) error {
 	first := batch[0].Inputs
 	e.shapes, e.dims = e.shapes[:0], append(e.dims[:0], 0) // dims is never nil, so a scalar's shape is not.
 	for i := range first {
@@ -80,12 +71,12 @@ func (e *Executor) stage(batch []*sched.Request, size extent) error {
 		axes := e.Layout.Inputs[i]
 		if buffer := staged[i].Bytes(); axes.Batch == 0 && !size.padded && len(buffer) > 0 {
 			for _, r := range batch {
-				buffer = r.Gather(i, buffer)
+				buffer = buffer[copy(buffer, r.Inputs[i].Bytes()):]
 			}
 		} else {
 			layout.Clear(staged[i])
 			for j, r := range batch {
-				layout.Place(staged[i], r.Inputs[i], axes, e.results[j].start)
+				layout.Place(staged[i], r.Inputs[i], axes, e.starts[j])
 			}
 		}
 		if size.used < size.rows {
@@ -106,7 +97,6 @@ func (e *Executor) countRun(start time.Duration, size extent, err error) {
 		c.FailedRuns.Add(1)
 		return
 	}
-	e.succeeded = true
 	c.Runs.Add(1)
 	c.RunsBySize[sched.SizeClass(size.used)].Add(1)
 	c.Rows.Add(int64(size.used))

@@ -3,49 +3,55 @@ package sched
 import (
 	"encoding/binary"
 	"math/bits"
+	"slices"
 
-	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-const (
-	// maxSharedBytes bounds the shared inputs that are compared to find company.
-	maxSharedBytes = 1 << 20
-	// stringBytes is what a string costs besides its text.
-	stringBytes = 16
-)
+// maxSharedBytes bounds the shared inputs that are compared to find company.
+const maxSharedBytes = 1 << 20
 
-// Classify measures r's inputs, which must match the model's signature, and
-// finds the key of its group. Only requests of that group or its neighbours may join r's run.
-func (r *Request) Classify(l *layout.Layout) {
-	r.Bytes = 0
-	for i := range r.Inputs {
-		r.Bytes += SizeAt(&r.Inputs[i])
-	}
+// Classify measures r's inputs, which must match the model's signature, and finds the key of
+// its group. Only requests of that group or its neighbours may join r's run, and none if whole is set.
+func (r *Request) Classify(l *layout.Layout, whole bool) {
+	r.Bytes = layout.Size(r.Inputs...)
 	r.key, r.bucket = r.key[:0], 0
-	if r.Whole = !l.Batched || !r.measure(l); r.Whole {
-		r.Rows, r.Length = 1, 0
-		return
-	}
-	if r.Length > 0 {
-		if l.MayPad(r.Length) {
-			r.bucket = 1 + (r.Length-1)/bucketWidth(l)
-			r.key = appendBucket(r.key, r.bucket)
-		} else {
-			r.key = appendBucket(r.key, -r.Length)
-		}
+	r.Whole = whole || !l.Batched || !r.measure(l)
+	r.NoRows = !r.Whole && r.Rows == 0
+	r.Whole = r.Whole || r.NoRows // ORT shapes the outputs of empty inputs by rules of its own.
+	switch {
+	case r.Whole:
+		r.measureWhole(l)
+	case r.Length == 0:
+	case l.MayPad(r.Length):
+		r.bucket = 1 + (r.Length-1)/bucketWidth(l)
+		r.key = appendBucket(r.key, r.bucket)
+	default:
+		r.key = appendBucket(r.key, -r.Length)
 	}
 }
 
-// measure sets Rows, Length and the key. It returns false if r cannot share a run.
+func (r *Request) measureWhole(l *layout.Layout) {
+	r.Rows, r.Length, r.size = 1, 0, 0
+	for i, input := range slices.Backward(r.Inputs) {
+		r.size += input.Len()
+		if l.Batched && l.Inputs[i].Batch != layout.Shared && l.Inputs[i].Batch < input.Rank() {
+			r.Rows = input.Dim(l.Inputs[i].Batch)
+		}
+	}
+	r.size = max(r.size, 1)
+	r.rowSize = max(r.size/max(r.Rows, 1), 1)
+}
+
+// measure sets Rows, Length, the size and the key. It returns false if r cannot share a run.
 func (r *Request) measure(l *layout.Layout) bool {
 	for _, tie := range l.Ties {
 		if a, b := tie[0], tie[1]; r.Inputs[a.Input].Dim(a.Axis) != r.Inputs[b.Input].Dim(b.Axis) {
 			return false
 		}
 	}
-	rows, length := -1, 0
+	rows, length, size := -1, 0, 0
 	if l.Padded {
 		length = r.commonLength(l)
 		r.key = append(r.key, byte(min(length, 1)))
@@ -71,14 +77,20 @@ func (r *Request) measure(l *layout.Layout) bool {
 				return false
 			}
 		}
-		if axes.Batch == layout.Shared {
-			if axes.Pad != 0 || Size(*input) > maxSharedBytes {
-				return false
-			}
+		switch {
+		case axes.Batch != layout.Shared:
+			size += input.Len()
+		case axes.Pad != 0 || layout.Size(*input) > maxSharedBytes:
+			return false
+		default:
 			r.key = appendValue(r.key, *input)
 		}
 	}
-	r.Rows, r.Length = rows, length
+	r.Rows, r.Length, r.size = rows, length, max(size, rows)
+	r.rowSize = r.size
+	if rows > 1 {
+		r.rowSize /= rows
+	}
 	return rows >= 0
 }
 
@@ -99,37 +111,8 @@ func (r *Request) commonLength(l *layout.Layout) int {
 }
 
 func appendValue(key []byte, t tensor.Tensor) []byte {
-	for _, text := range form.Strings(t) {
+	for _, text := range layout.Strings(t) {
 		key = append(binary.AppendUvarint(key, uint64(len(text))), text...)
 	}
 	return append(key, t.Bytes()...)
-}
-
-// Size returns the bytes that t's elements take in memory.
-func Size(t tensor.Tensor) int { return SizeAt(&t) }
-
-// SizeAt is [Size] without the copy.
-func SizeAt(t *tensor.Tensor) int {
-	if size := len(form.Bytes(t)); size > 0 {
-		return size
-	}
-	return indirectSize(*t)
-}
-
-func indirectSize(t tensor.Tensor) (size int) {
-	switch t.Type() {
-	case tensor.String:
-		for _, text := range form.Strings(t) {
-			size += stringBytes + len(text)
-		}
-	case tensor.SequenceType:
-		items, _ := tensor.Sequence(t)
-		for _, item := range items {
-			size += Size(item)
-		}
-	case tensor.MapType:
-		keys, values, _ := tensor.Entries(t)
-		size = Size(keys) + Size(values)
-	}
-	return size
 }

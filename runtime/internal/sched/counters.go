@@ -3,7 +3,9 @@ package sched
 import (
 	"context"
 	"errors"
+	"math/bits"
 	"sync/atomic"
+	"time"
 )
 
 // Counters count a model's work across its versions. Lanes add to them once per
@@ -13,6 +15,7 @@ type Counters struct {
 
 	Runs, Rows         atomic.Int64 // of runs that succeeded
 	Positions, Padding atomic.Int64 // rows × length of those runs, and how many held no caller's data
+	Alone              atomic.Int64 // requests to a batched model that could not share a run
 	WideRuns           atomic.Int64 // batches given to a [Wide] lane
 	FailedRuns         atomic.Int64
 	ComputeNanos       atomic.Int64
@@ -24,8 +27,8 @@ type Counters struct {
 	Waits, WaitNanos atomic.Int64              // of the requests that were timed
 }
 
-// Ended counts one accepted request by its outcome.
-func (c *Counters) Ended(err error) {
+// ended counts one accepted request by its outcome.
+func (c *Counters) ended(err error) {
 	switch {
 	case err == nil:
 		c.Succeeded.Add(1)
@@ -36,10 +39,18 @@ func (c *Counters) Ended(err error) {
 	}
 }
 
-// Fail counts and finishes a request that the caller holds.
-func (c *Counters) Fail(r *Request, err error) {
-	if !r.part {
-		c.Ended(err)
+// countWaits adds up the waits of the timed requests of a batch that starts now.
+func (c *Counters) countWaits(batch Batch, now time.Duration) {
+	for _, r := range batch {
+		if r.timed {
+			c.WaitNanos.Add(int64(max(now-r.arrived, 0)))
+			c.Waits.Add(1)
+		}
 	}
-	r.Finish(nil, err)
 }
+
+// SizeClasses is the number of classes that runs are counted in: up to 1 row, 2, 4, … 1,024, and more.
+const SizeClasses = 12
+
+// SizeClass returns the class of a run of so many rows.
+func SizeClass(rows int) int { return min(bits.Len(uint(max(rows, 1)-1)), SizeClasses-1) }

@@ -62,31 +62,89 @@ func TestAPassedDeadlineCountsBeforeItsTimerFires(t *testing.T) {
 	})
 }
 
-func TestOverloadWithDeadlinesKeepsItsGoodput(t *testing.T) {
-	for _, deadline := range []time.Duration{2 * runTime, 3 * runTime, 20 * runTime} {
-		synctest.Test(t, func(t *testing.T) {
-			const lanes, rows, runs = 2, 8, 100
-			const capacity = lanes * rows * runs
-			r := newRig(t, sched.Config{MaxRows: rows})
-			r.serve(lanes)
-			var callers sync.WaitGroup
-			var inTime atomic.Int64
-			for id := range 3 * capacity {
-				callers.Go(func() {
-					ctx, cancel := context.WithTimeout(t.Context(), deadline)
-					defer cancel()
-					if r.await(r.sendOne(ctx, id)) == nil {
-						inTime.Add(1)
-					}
-				})
-				time.Sleep(runs * runTime / (3 * capacity))
+// overload offers three times the capacity for so long, and returns the share of the capacity that was answered in time.
+func (r *rig) overload(perSecond int, length, deadline time.Duration, width func(id int) int) float64 {
+	var callers sync.WaitGroup
+	var inTime atomic.Int64
+	capacity := perSecond * int(length/time.Millisecond) / 1000
+	for id := range 3 * capacity {
+		callers.Go(func() {
+			ctx, cancel := context.WithTimeout(context.Background(), deadline)
+			defer cancel()
+			if r.await(r.send(r.request(ctx, id, 1, width(id)))) == nil {
+				inTime.Add(1)
 			}
-			if got := inTime.Load(); got < capacity*9/10 {
-				t.Errorf("deadline %v: %d answers in time, of a capacity of %d", deadline, got, capacity)
-			}
-			callers.Wait()
 		})
+		time.Sleep(length / time.Duration(3*capacity))
 	}
+	share := float64(inTime.Load()) / float64(capacity)
+	callers.Wait()
+	return share
+}
+
+func one(int) int { return 1 }
+
+func TestOverloadWithDeadlinesKeepsItsGoodput(t *testing.T) {
+	for name, c := range map[string]struct {
+		cost      func(int) time.Duration
+		width     func(int) int
+		perSecond int
+	}{
+		"rows are free":    {linear(runTime, 0), one, 1600},
+		"rows are all":     {linear(0, runTime), one, 200},
+		"no two are alike": {linear(runTime, 0), func(id int) int { return 1 + id }, 200},
+	} {
+		for _, deadline := range []time.Duration{2 * runTime, 3 * runTime, 20 * runTime} {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, sched.Config{MaxRows: 8})
+				r.cost = c.cost
+				r.serve(2)
+				if share := r.overload(c.perSecond, 2*time.Second, deadline, c.width); share < 0.9 {
+					t.Errorf("%s, deadline %v: %.2f of the capacity was in time", name, deadline, share)
+				}
+			})
+		}
+	}
+}
+
+func TestOneStallDoesNotWidenTheMargin(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{MaxRows: 8})
+		var runs atomic.Int64
+		r.cost = func(int) time.Duration {
+			if runs.Add(1) == 40 {
+				return 50 * runTime
+			}
+			return runTime
+		}
+		r.limits.Time = 10 * runTime
+		r.serve(2)
+		r.overload(1600, time.Second, 2*runTime, one)
+		if share := r.overload(1600, time.Second, 2*runTime, one); share < 0.95 {
+			t.Errorf("after a stall %.2f of the capacity was in time", share)
+		}
+	})
+}
+
+func TestOverloadWithRequestsThatAreSplitKeepsItsGoodput(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const capacity = 100 // requests of four runs, on two lanes, in two seconds
+		r := newRig(t, sched.Config{})
+		r.serve(2)
+		var callers sync.WaitGroup
+		for id := range 3 * capacity {
+			callers.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), 10*runTime)
+				defer cancel()
+				_ = r.await(r.send(r.request(ctx, id, 4, 1)))
+			})
+			time.Sleep(2 * time.Second / (3 * capacity))
+		}
+		if got := r.Counters.Succeeded.Load(); got < capacity*9/10 {
+			t.Errorf("%d answers in time, of a capacity of %d", got, capacity)
+		}
+		callers.Wait()
+	})
 }
 
 // A lost wake-up deadlocks the bubble, and a second Finish fails the ticket.
@@ -97,7 +155,9 @@ func TestEveryRequestEndsExactlyOnce(t *testing.T) {
 			r := newRig(t, sched.Config{
 				Size: 1 + rng.IntN(20), Bytes: 100 + rng.IntN(400), MaxRows: 1 + rng.IntN(6), MaxDelay: time.Duration(rng.IntN(2)) * runTime,
 			})
-			r.serveOn(sched.NewCores(1+rng.IntN(3)), 1+rng.IntN(4))
+			r.limits.Time, r.limits.Frugal = time.Duration(rng.IntN(3))*runTime, rng.IntN(2) == 0
+			r.cost = linear(runTime/time.Duration(1+9*rng.IntN(2)), time.Duration(rng.IntN(2))*runTime/10)
+			r.serveOn(sched.NewCores(1+rng.IntN(3)).NewAccount(), 1+rng.IntN(4))
 			var callers sync.WaitGroup
 			for caller := range 1 + rng.Uint64N(12) {
 				callers.Go(func() { r.callAtRandom(rand.New(rand.NewPCG(seed, caller+1))) })

@@ -20,25 +20,28 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const runTime = 10 * time.Millisecond
 
-// rig is a queue whose lanes echo each request's input after runTime. It lives in a synctest bubble.
+// rig is a queue whose lanes echo each request's input. It lives in a synctest bubble.
 type rig struct {
 	*sched.Queue
 	t       *testing.T
 	lanes   sync.WaitGroup
-	runTime time.Duration
-	cores   sched.Cores
+	cost    func(elements int) time.Duration // of a run; runTime by default
+	costs   sched.Costs
+	limits  sched.Limits
+	account *sched.Account
 	wide    *sched.Wide
-	lingers bool
 
 	mu      sync.Mutex
 	batches [][]int32 // the ids of each run's requests
+	lengths [][]int
+	sizes   []int
 }
 
 func newRig(t *testing.T, cfg sched.Config) *rig {
-	cfg.Layout = &layout.Layout{Batched: true, Inputs: make([]layout.Axes, 1), Outputs: make([]layout.Axes, 1)}
+	cfg.Layout = &layout.Layout{Batched: true, Inputs: make([]layout.Axes, 1), Outputs: make([]layout.Axes, 1), WantsFullRuns: cfg.MaxDelay > 0}
 	cfg.Counters = &sched.Counters{}
 	cfg.Size, cfg.Bytes, cfg.MaxRows = cmp.Or(cfg.Size, 1<<14), cmp.Or(cfg.Bytes, 1<<30), cmp.Or(cfg.MaxRows, 1)
-	r := &rig{Queue: sched.NewQueue(cfg), t: t, runTime: runTime}
+	r := &rig{Queue: sched.NewQueue(cfg), t: t, cost: linear(runTime, 0), limits: sched.Limits{Inline: true}}
 	t.Cleanup(func() {
 		r.Close()
 		r.lanes.Wait()
@@ -46,13 +49,25 @@ func newRig(t *testing.T, cfg sched.Config) *rig {
 	return r
 }
 
-func (r *rig) serve(lanes int) { r.serveOn(sched.NewCores(lanes), lanes) }
+func linear(perRun, perElement time.Duration) func(int) time.Duration {
+	return func(elements int) time.Duration { return perRun + perElement*time.Duration(elements) }
+}
 
-func (r *rig) serveOn(cores sched.Cores, lanes int) {
-	r.cores = cores
+// seed tells the table what single rows of these widths cost.
+func (r *rig) seed(widths ...int) {
+	for _, width := range widths {
+		r.costs.Seed(&r.request(context.Background(), 0, 1, width).Request, r.cost(width), 4*width)
+	}
+}
+
+func (r *rig) serve(lanes int) { r.serveOn(sched.NewCores(lanes).NewAccount(), lanes) }
+
+func (r *rig) serveOn(account *sched.Account, lanes int) {
+	r.account = account
 	for range lanes {
+		worker := r.NewWorker(sched.Lane{Runner: r, Cores: account.NewShare(1), Costs: &r.costs, Wide: r.wide, Limits: r.limits})
 		r.lanes.Go(func() {
-			if err := r.Serve(context.Background(), r, cores, sched.Limits{Rows: r.MaxRows, Positions: 1 << 30, Lendable: true, Lingers: r.lingers, Wide: r.wide}); err != nil {
+			if err := worker.Serve(context.Background()); err != nil {
 				r.t.Error(err)
 			}
 		})
@@ -60,38 +75,30 @@ func (r *rig) serveOn(cores sched.Cores, lanes int) {
 }
 
 // Run implements [sched.Runner].
-func (r *rig) Run(batch []*sched.Request) error { return r.echo(batch, r.runTime) }
+func (r *rig) Run(batch sched.Batch) sched.Outcome { return r.echo(batch, r.cost) }
 
-func (r *rig) echo(batch []*sched.Request, took time.Duration) error {
+func (r *rig) echo(batch sched.Batch, cost func(int) time.Duration) sched.Outcome {
 	var ids []int32
+	var lengths []int
 	rows := 0
-	echoes := make(tensor.List, len(batch))
+	results := make([]sched.Result, len(batch))
 	for i, request := range batch {
-		echoes[i] = tensor.Zeros("x", tensor.Int32, request.Inputs[0].Shape()...)
-		request.Gather(0, echoes[i].Bytes())
-		data, _ := tensor.Data[int32](echoes[i])
-		ids, rows = append(ids, data[0]), rows+request.Rows
-		if rows > r.MaxRows || echoes[i].Dim(1) != echoes[0].Dim(1) {
-			r.t.Errorf("%v joined %v, as row %d of at most %d", echoes[i], echoes[0], rows, r.MaxRows)
-		}
-		if !request.LetGo() {
-			r.Counters.Fail(request, request.Ctx.Err())
-			batch[i] = nil
+		echo := request.Inputs[0].Clone()
+		data, _ := tensor.Data[int32](echo)
+		results[i].Outputs, ids, lengths, rows = tensor.List{echo}, append(ids, data[0]), append(lengths, echo.Dim(1)), rows+request.Rows
+		if rows > r.MaxRows || !r.Layout.Padded && lengths[i] != lengths[0] {
+			r.t.Errorf("%v joined lengths %v, as row %d of at most %d", echo, lengths, rows, r.MaxRows)
 		}
 	}
+	size := rows * slices.Max(lengths)
 	r.mu.Lock()
-	r.batches = append(r.batches, ids)
+	r.batches, r.lengths, r.sizes = append(r.batches, ids), append(r.lengths, lengths), append(r.sizes, size)
 	r.mu.Unlock()
-	time.Sleep(took)
-	for i, request := range batch {
-		if request != nil && request.Hold() {
-			if !request.IsPart() {
-				r.Counters.Ended(nil)
-			}
-			request.Succeed(echoes[i : i+1])
-		}
-	}
-	return nil
+	batch.LetGo()
+	time.Sleep(cost(size))
+	batch.Hold()
+	batch.Finish(results)
+	return sched.Outcome{Typical: true, ResultBytes: 4 * size}
 }
 
 // order returns the ids of the requests that have reached a lane.
@@ -127,7 +134,7 @@ func (r *rig) request(ctx context.Context, id, rows, width int) *ticket {
 	}
 	k := &ticket{t: r.t, done: make(chan struct{})}
 	k.Ctx, k.Owner, k.Priority, k.Inputs = ctx, k, sched.Normal, tensor.List{tensor.New("x", data, rows, width)}
-	k.Classify(r.Layout)
+	k.Classify(r.Layout, false)
 	return k
 }
 

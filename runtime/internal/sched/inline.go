@@ -1,9 +1,6 @@
 package sched
 
-import (
-	"slices"
-	"time"
-)
+import "slices"
 
 const (
 	// solitaryAfter is how many requests in a row must meet no other before callers
@@ -12,68 +9,63 @@ const (
 	// lookAgainAfter sends one request in this many through the queue all the same. A
 	// caller that never blocks would otherwise hide those that wait for its processor.
 	lookAgainAfter = 128
+	// maxInline is the longest run that notices a hand-off. The caller of a longer one stays free to leave.
+	maxInline = 100 * handOff
 )
 
 // RunInline runs a classified request on the calling goroutine, in the place of a
-// sleeping lane, which saves two hand-offs. It returns false, having done nothing,
-// unless the queue is idle and r stands to gain no company.
+// sleeping worker, which saves two hand-offs. It returns false, having done nothing,
+// unless the queue is empty and r stands to gain no company.
 func (q *Queue) RunInline(r *Request) bool {
-	if !q.needsWake.Load() || q.room.load() != 0 || r.Rows > q.MaxRows {
+	if !q.needsWake.Load() || q.admission.load() != 0 || q.MaxDelay > 0 && !r.Whole || q.mustSplit(r) {
 		return false
 	}
-	r.arrive()
-	s := q.borrow(r)
-	if s == nil {
+	r.arrive(q)
+	w := q.borrow(r)
+	if w == nil {
 		return false
 	}
-	defer q.giveBack(s)
-	r.begin(held)
-	s.batch, s.lulled, s.sharesLarge = s.batch[:0], false, false
-	var now time.Time
-	s.admit(r, false, &now)
-	s.run()
+	defer q.giveBack(w)
+	w.run()
 	return true
 }
 
-func (q *Queue) borrow(r *Request) *Seat {
+// borrow returns a worker that holds its cores, and has r as its batch.
+func (q *Queue) borrow(r *Request) *Worker {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	last := len(q.sleepers) - 1
-	if last < 0 || q.room.load() != 0 || slices.ContainsFunc(q.sleepers, func(s *Seat) bool { return !s.limits.Lendable }) {
+	if len(q.sleepers) == 0 || q.admission.load() != 0 || slices.ContainsFunc(q.sleepers, func(w *Worker) bool { return !w.Limits.Inline }) {
 		return nil
 	}
-	if s := q.sleepers[last]; !s.alone(r) && r.Rows < s.limits.Rows && !q.solitary() || !s.cores.TryAcquire() {
+	w := q.sleepers[len(q.sleepers)-1]
+	predicted := w.Costs.predict(r.size)
+	if predicted > maxInline || !w.alone(r) && r.Rows < q.MaxRows && !q.solitary() || !w.Cores.TryAcquire(predicted) {
 		return nil
 	}
-	q.borrowed++
-	defer q.wakeIfNeeded()
-	return q.takeSleeper(last)
+	q.sleepers = q.sleepers[:len(q.sleepers)-1]
+	q.wakeIfNeeded()
+	r.setState(held)
+	w.add(&draft{}, r, false)
+	w.complete()
+	return w
 }
 
-func (q *Queue) giveBack(s *Seat) {
+func (q *Queue) giveBack(w *Worker) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.borrowed--
-	q.sleepers = append(q.sleepers, s)
-	if s.fault != nil || s.roused {
-		q.wake(len(q.sleepers) - 1)
+	w.learn()
+	q.sleepers = append(q.sleepers, w)
+	if w.fault != nil || w.woken {
+		q.wake(w)
 	}
 	q.wakeIfNeeded()
 }
 
 // solitary reports whether the next request is likely to find no company.
 func (q *Queue) solitary() bool {
-	if q.MaxDelay > 0 || q.solitude < solitaryAfter {
+	if q.solitude < solitaryAfter {
 		return false
 	}
-	q.noteCompany(false)
-	return q.solitude > 0 && q.solitude%lookAgainAfter != 0
-}
-
-func (q *Queue) noteCompany(found bool) {
-	if found || q.borrowed > 0 {
-		q.solitude = 0
-	} else {
-		q.solitude++
-	}
+	q.solitude++
+	return q.solitude%lookAgainAfter != 0
 }

@@ -25,31 +25,35 @@ func appendBucket(key []byte, bucket int) []byte {
 	return binary.LittleEndian.AppendUint64(key, uint64(bucket))
 }
 
-// takeNeighbours adds to a batch that has emptied g the groups that differ from g only in length, nearest first.
-func (s *Seat) takeNeighbours(g *group, l *load) {
-	level := &s.queue.pending.levels[g.priority]
-	s.key = append(s.key[:0], g.key...)
-	for distance := 1; distance <= reach/bucketWidth(s.queue.Layout) && level.Len() > 0 && l.rows > 0; distance++ {
+// fillFromNeighbours adds to a batch that has emptied g the groups that differ from g only in length, nearest first.
+func (w *Worker) fillFromNeighbours(d *draft, g *group) {
+	level := &w.queue.pending.levels[g.priority]
+	var buffer [128]byte
+	shape := append(buffer[:0], g.key[:len(g.key)-bucketBytes]...)
+	for distance := 1; distance <= reach/bucketWidth(w.queue.Layout) && level.Len() > 0 && d.rows > 0; distance++ {
 		for _, bucket := range [...]int{g.bucket - distance, g.bucket + distance} {
-			s.key = appendBucket(s.key[:len(s.key)-bucketBytes], bucket)
-			if near := level.byKey[string(s.key)]; bucket > 0 && near != nil && near.head != nil && s.gainsFrom(near, l) {
-				s.takeFrom(near, l)
+			near := level.byKey[string(appendBucket(shape, bucket))]
+			if bucket > 0 && near != nil && near.head != nil && w.gainsFrom(d, near) {
+				w.fill(d, near)
 			}
 		}
 	}
 }
 
 // gainsFrom reports whether all of g fits the batch, and is served sooner there than in a run of its own.
-func (s *Seat) gainsFrom(g *group, l *load) bool {
-	if l.rows+g.rows > l.maxRows {
+func (w *Worker) gainsFrom(d *draft, g *group) bool {
+	if d.rows+g.rows > d.maxRows {
 		return false
 	}
-	longest := 0
+	longest := g.head
 	for r := g.head; r != nil; r = r.next {
-		longest = max(longest, r.Length)
+		if r.Length > longest.Length {
+			longest = r
+		}
 	}
-	length := max(l.length, longest)
-	padding := l.rows*(length-l.length) + g.rows*(length-longest)
-	replacesFiller := s.queue.Layout.FixedRows > 0
-	return s.fits(l, g.rows, length) && (replacesFiller || padding <= s.limits.Padding) && s.takers((l.rows+g.rows)*length) == 1
+	size := (d.rows + g.rows) * max(d.rowSize, longest.rowSize)
+	padding := size - d.rows*d.rowSize - g.rows*longest.rowSize
+	replacesFiller := w.queue.Layout.FixedRows > 0
+	// Half, because the padding of one bucket adds to that of the next.
+	return w.fits(d, g.rows, longest) && (replacesFiller || padding <= w.Costs.overhead()/2) && w.lanesFor(size) == 1
 }

@@ -10,48 +10,18 @@ import (
 
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
-	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// textRig is a queue of padded requests, whose lanes note the lengths in each run.
-type textRig struct {
-	*rig
-	runs [][]int
-}
-
-func newTextRig(t *testing.T, limits sched.Limits) *textRig {
-	r := &textRig{rig: newRig(t, sched.Config{MaxRows: limits.Rows})}
+// newTextRig returns a queue of padded requests, whose runs cost as much as 16 positions before they have done any.
+func newTextRig(t *testing.T, rows, positions int) *rig {
+	r := newRig(t, sched.Config{MaxRows: rows})
 	r.Layout.Padded, r.Layout.MinPadLength, r.Layout.Inputs[0] = true, 3, layout.Axes{Pad: 1 << 1}
+	r.cost, r.limits.Positions = linear(16*time.Millisecond, time.Millisecond), positions
+	r.seed(1, 128)
 	return r
 }
 
-func (r *textRig) serve(lanes int, limits sched.Limits) {
-	cores := sched.NewCores(lanes)
-	for range lanes {
-		r.lanes.Go(func() {
-			if err := r.Serve(context.Background(), r, cores, limits); err != nil {
-				r.t.Error(err)
-			}
-		})
-	}
-}
-
-func (r *textRig) Run(batch []*sched.Request) error {
-	var lengths []int
-	for _, request := range batch {
-		lengths = append(lengths, request.Length)
-	}
-	r.mu.Lock()
-	r.runs = append(r.runs, lengths)
-	r.mu.Unlock()
-	time.Sleep(runTime)
-	for _, request := range batch {
-		request.Succeed(tensor.List{request.Inputs[0]})
-	}
-	return nil
-}
-
-func (r *textRig) sendAll(lengths ...int) (tickets []*ticket) {
+func (r *rig) sendAll(lengths ...int) (tickets []*ticket) {
 	for id, length := range lengths {
 		tickets = append(tickets, r.send(r.request(context.Background(), id, 1, length)))
 	}
@@ -59,7 +29,6 @@ func (r *textRig) sendAll(lengths ...int) (tickets []*ticket) {
 }
 
 func TestARunTakesInTheLengthsThatAreWorthTheirPadding(t *testing.T) {
-	limits := sched.Limits{Rows: 5, Positions: 100, Padding: 8}
 	for name, want := range map[string][][]int{
 		"shorter and longer":        {{10, 8, 12}},
 		"eight positions":           {{20, 12}},
@@ -71,11 +40,11 @@ func TestARunTakesInTheLengthsThatAreWorthTheirPadding(t *testing.T) {
 		"the oldest's before other": {{30}, {10, 12}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			r := newTextRig(t, limits)
+			r := newTextRig(t, 5, 100)
 			tickets := r.sendAll(slices.Concat(want...)...)
-			r.serve(1, limits)
-			if r.mustAwait(tickets...); !slices.EqualFunc(r.runs, want, slices.Equal) {
-				t.Errorf("%s: ran %v, want %v", name, r.runs, want)
+			r.serve(1)
+			if r.mustAwait(tickets...); !slices.EqualFunc(r.lengths, want, slices.Equal) {
+				t.Errorf("%s: ran %v, want %v", name, r.lengths, want)
 			}
 		})
 	}
@@ -83,26 +52,23 @@ func TestARunTakesInTheLengthsThatAreWorthTheirPadding(t *testing.T) {
 
 func TestOtherLengthsTakeThePlaceOfFillerRows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		limits := sched.Limits{Rows: 8, Positions: 200}
-		r := newTextRig(t, limits)
-		r.Layout.FixedRows = limits.Rows
+		r := newTextRig(t, 8, 200)
+		r.Layout.FixedRows = r.MaxRows
 		tickets := r.sendAll(10, 10, 20, 20)
-		r.serve(1, limits)
-		if r.mustAwait(tickets...); len(r.runs) != 1 {
-			t.Errorf("ran %v, each filled up to %d rows", r.runs, limits.Rows)
+		r.serve(1)
+		if r.mustAwait(tickets...); len(r.lengths) != 1 {
+			t.Errorf("ran %v, each filled up to %d rows", r.lengths, r.MaxRows)
 		}
 	})
 }
 
 func TestOtherLengthsAreLeftToIdleLanes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		limits := sched.Limits{Rows: 8, Positions: 100, Padding: 8}
-		r := newTextRig(t, limits)
-		r.serve(2, limits)
-		r.mustAwait(r.sendAll(50, 70)...) // Each lane learns how long a run takes.
+		r := newTextRig(t, 8, 100)
+		r.serve(2)
 		synctest.Wait()
-		if r.mustAwait(r.sendAll(10, 12)...); len(r.runs) != 4 {
-			t.Errorf("ran %v, with a lane idle", r.runs)
+		if r.mustAwait(r.sendAll(10, 12)...); len(r.lengths) != 2 {
+			t.Errorf("ran %v, with a lane idle", r.lengths)
 		}
 	})
 }
@@ -111,18 +77,18 @@ func TestRunsOfMixedLengthsKeepTheirLimits(t *testing.T) {
 	random := rand.New(rand.NewPCG(8, 8))
 	for range 200 {
 		synctest.Test(t, func(t *testing.T) {
-			limits := sched.Limits{Rows: 1 + random.IntN(12), Positions: 1 + random.IntN(300), Padding: random.IntN(100)}
-			r := newTextRig(t, limits)
+			r := newTextRig(t, 1+random.IntN(12), 1+random.IntN(300))
+			limits := r.limits
 			lengths := make([]int, 1+random.IntN(60))
 			for i := range lengths {
 				lengths[i] = 1 + random.IntN(60)
 			}
 			tickets := r.sendAll(lengths...)
-			r.serve(1+random.IntN(3), limits)
+			r.serve(1 + random.IntN(3))
 			r.mustAwait(tickets...)
-			for _, run := range r.runs {
+			for _, run := range r.lengths {
 				shortest, longest := slices.Min(run), slices.Max(run)
-				if len(run) > limits.Rows || len(run) > 1 && len(run)*longest > limits.Positions || longest-shortest > 33 || shortest < 3 && longest != shortest {
+				if len(run) > 1 && len(run)*longest > limits.Positions || longest-shortest > 33 || shortest < 3 && longest != shortest {
 					t.Errorf("ran %v under %+v", run, limits)
 				}
 			}

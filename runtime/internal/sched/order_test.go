@@ -81,8 +81,8 @@ func TestAFloodOnOneModelDoesNotStopAnother(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const cores = 2
 		device, flooded, quiet := sched.NewCores(cores), newRig(t, sched.Config{}), newRig(t, sched.Config{})
-		flooded.serveOn(device, cores)
-		quiet.serveOn(device, cores)
+		flooded.serveOn(device.NewAccount(), cores)
+		quiet.serveOn(device.NewAccount(), cores)
 		start := time.Now()
 		defer flooded.flood(1000, sched.High)()
 		for id := range 20 {
@@ -126,5 +126,50 @@ func TestALargeRequestIsSplitAcrossLanes(t *testing.T) {
 		if r.mustAwait(r.send(r.request(t.Context(), 0, 11, 2))); time.Since(start) != runTime {
 			t.Errorf("three parts on three lanes took %v", time.Since(start))
 		}
+	})
+}
+
+func TestRequestsOfOnePriorityRunInOrderOfArrival(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{MaxRows: 8})
+		var tickets []*ticket
+		for id := range 5000 {
+			tickets = append(tickets, r.sendOne(t.Context(), id))
+		}
+		r.serve(1)
+		r.mustAwait(tickets...)
+		if !slices.IsSorted(r.order()) {
+			t.Error("a request was overtaken")
+		}
+	})
+}
+
+func TestALargeRequestTakesTurnsWithSmallerOnes(t *testing.T) {
+	for _, rows := range []int{1, 12} { // The second is split too.
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, sched.Config{MaxRows: 4})
+			r.serve(1)
+			start, large := time.Now(), r.send(r.request(t.Context(), 0, 400, 1))
+			time.Sleep(runTime * 5 / 2)
+			sent, runs := time.Now(), time.Duration(rows+3)/4
+			r.mustAwait(r.send(r.request(t.Context(), 0, rows, 1)))
+			if took := time.Since(sent); took > (2*runs+1)*runTime {
+				t.Errorf("%d rows took %v", rows, took)
+			}
+			r.mustAwait(large)
+			if took := time.Since(start); took != (100+runs)*runTime {
+				t.Errorf("beside %d rows, 100 runs took %v", rows, took)
+			}
+		})
+	}
+}
+
+func TestLargeRequestsOfOneSizeEndInOrderOfArrival(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{MaxRows: 4})
+		first, second := r.send(r.request(t.Context(), 0, 12, 1)), r.send(r.request(t.Context(), 100, 12, 1))
+		r.serve(1)
+		r.mustAwait(first, second)
+		r.expectOrder(0, 4, 8, 100, 104, 108)
 	})
 }

@@ -17,7 +17,6 @@ type group struct {
 	priority   Priority
 	head, tail *Request
 	rows       int
-	positions  int
 	place      int // in its level's heap
 }
 
@@ -81,10 +80,10 @@ func (l *level) groupFor(r *Request) *group {
 
 // pending holds the requests that have left the inbox and wait for a lane.
 type pending struct {
-	levels   [priorities]level
-	count    int
-	rows     int
-	arrivals uint64
+	levels [priorities]level
+	count  int
+	rows   int
+	turns  uint64 // given out so far
 }
 
 func (p *pending) add(r *Request) {
@@ -92,40 +91,16 @@ func (p *pending) add(r *Request) {
 	g := l.groupFor(r)
 	p.count++
 	p.rows += r.Rows
-	p.arrivals++
-	r.group, r.prev, r.next, r.turn = g, g.tail, nil, p.arrivals
+	p.turns++
+	r.group, r.prev, r.next, r.turn = g, g.tail, nil, p.turns
 	g.rows += r.Rows
-	g.positions += r.Positions()
-	if g.tail = r; r.prev != nil {
+	g.tail = r
+	if r.prev != nil {
 		r.prev.next = r
 		return
 	}
 	g.head = r
 	heap.Push(l, g)
-}
-
-// addFirst puts r ahead of the others in its group.
-func (p *pending) addFirst(r *Request) {
-	if g := p.levels[r.Priority].groupFor(r); g.head != nil {
-		p.insertBefore(r, g.head)
-	} else {
-		p.add(r)
-	}
-}
-
-// insertBefore gives r the place and the turn of next, which stays behind it.
-func (p *pending) insertBefore(r, next *Request) {
-	g := next.group
-	r.group, r.prev, r.next, r.turn = g, next.prev, next, next.turn
-	if next.prev = r; r.prev != nil {
-		r.prev.next = r
-	} else {
-		g.head = r
-	}
-	g.rows += r.Rows
-	g.positions += r.Positions()
-	p.count++
-	p.rows += r.Rows
 }
 
 // unlink takes r out of its group, which must be settled before the next add or choice.
@@ -143,7 +118,6 @@ func (p *pending) unlink(r *Request) {
 	}
 	r.group, r.prev, r.next = nil, nil, nil
 	g.rows -= r.Rows
-	g.positions -= r.Positions()
 	p.count--
 	p.rows -= r.Rows
 }
@@ -159,6 +133,16 @@ func (p *pending) settle(g *group) {
 	if g != l.latest && !g.whole {
 		delete(l.byKey, string(g.key))
 	}
+}
+
+// shorten takes rows from g's oldest request, whose other rows then wait behind all other groups.
+func (p *pending) shorten(g *group, rows int) {
+	p.turns++
+	g.head.turn = p.turns
+	g.head.Rows -= rows
+	g.rows -= rows
+	p.rows -= rows
+	p.settle(g)
 }
 
 // choose returns the group whose turn it is, or nil if nothing waits.

@@ -1,15 +1,17 @@
-// Package sched admits requests, keeps them by shape and hands them to lanes in
-// batches. It is pure Go and never looks inside a run.
+// Package sched decides which requests run next, together, and on which lane. It is pure Go
+// and never looks inside a run.
+//
+// A caller sends a [Request] to its model's [Queue]. A worker, one for each lane, waits for
+// [Cores], forms a [Batch] and hands it to its [Runner]. Every choice on the way reads one
+// table, [Costs], which every run corrects.
 package sched
 
 import (
 	"context"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
-	"github.com/ortlane/ortlane/internal/form"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -46,111 +48,101 @@ type Request struct {
 	Inputs   tensor.List // in the model's order; None where an optional one is left out
 	Into     tensor.List // empty, or the caller's outputs in the model's order; None where unwanted
 	Priority Priority
-	NoRows   bool // it is Whole because its batch axis is empty
-	Relays   bool // a goroutine waits for the Owner to wake it, and then calls PassOn
 
-	// What follows is set by Classify.
-	Rows   int  // 1 for a request that is Whole
-	Length int  // along the pad axis; 0 without one
-	Bytes  int  // of Inputs
-	Whole  bool // it cannot be joined, cut or padded, and runs as it came
-	key    []byte
-	bucket int // of Length; 0 if it may not be padded
+	// Set by Classify.
+	Whole   bool // it cannot be joined, cut or padded, and runs as it came
+	NoRows  bool // it is Whole because its batch axis is empty
+	Rows    int  // 1 on a model that is not batched
+	Length  int  // along the pad axis; 0 without one
+	Bytes   int  // of Inputs
+	size    int  // in the unit of [Costs]
+	rowSize int
+	key     []byte // equal for the requests of a group
+	bucket  int    // of Length; 0 if it may not be padded
 
-	part    bool    // it is not one caller's request, and its Owner does the counting
-	split   *split  // if it was split
-	bundle  *Bundle // if it is one
-	charge  charge  // what leaving the queue gives back
-	crowded bool    // it did not find room at once
-	wait    timedWaits
-	done    <-chan struct{} // of Ctx; nil if that cannot end
-	state   atomic.Uint32
-
-	relay  *relay              // through which the lane that holds it will answer, or nil
-	baton  *relay              // which its caller must pass on
-	lostOn *semaphore.Weighted // the cores of a device that was lost under it
+	// Set on arrival.
+	counters *Counters       // nil for a part, whose request is counted instead
+	done     <-chan struct{} // of Ctx; nil if that cannot end
+	deadline time.Time       // of Ctx, or zero
+	arrived  time.Duration   // set if it is timed, and under a MaxDelay
+	timed    bool            // its wait counts in the statistics
+	charge   charge          // what leaving the queue gives back
+	waited   bool            // for room
+	split    *split          // if it runs in parts
+	state    atomic.Uint32
 
 	// Guarded by the queue's lock.
 	group      *group
 	prev, next *Request
 	turn       uint64
-	arrived    time.Time // set only under a MaxDelay
+	lostOn     *Cores // of a device that was lost under it
 }
 
 // A request's states. Only a cancellable request keeps them, since only its
 // caller can race with the lane.
 const (
-	queued   uint32 = iota
-	held            // a lane is using the caller's memory
-	doomed          // held, and cancelled meanwhile: the lane finishes it when it lets go
-	running         // copied into a lane; the caller may leave
-	finished        // whoever set this calls the Owner
+	queued    uint32 = iota
+	held             // a lane is using the caller's memory
+	cancelled        // while held: the lane finishes it when it lets go
+	running          // copied into a lane; the caller may leave
+	finished         // whoever set this calls the Owner
 )
 
-// Cancellable reports whether the request's context can end.
-func (r *Request) Cancellable() bool { return r.done != nil }
+// WaitSampling is the number of requests of which one, chosen at random, has its wait
+// timed. Reading the clock for all would add a tenth to a light request's cost.
+const WaitSampling = 16
+
+// arrive comes before anything is taken for r, so that a context that panics leaves nothing behind.
+func (r *Request) arrive(q *Queue) {
+	r.done = r.Ctx.Done()
+	r.deadline, _ = r.Ctx.Deadline()
+	r.counters, r.split, r.lostOn = q.Counters, nil, nil
+	r.timed = rand.Uint32()%WaitSampling == 0
+	if r.timed || q.MaxDelay > 0 {
+		r.arrived = Now()
+	}
+}
 
 // Done is that of Ctx, for a request that has been admitted.
 func (r *Request) Done() <-chan struct{} { return r.done }
 
-// IsPart reports whether r is less or more than one caller's request, and so is not counted itself.
-func (r *Request) IsPart() bool { return r.part }
+// Positions is the request's rows × length.
+func (r *Request) Positions() int { return r.Rows * max(r.Length, 1) }
 
-// IsSplit reports whether r is some of the rows of a caller's request.
-func (r *Request) IsSplit() bool {
-	_, ok := r.Owner.(*part)
-	return ok && !r.Whole
+// Forget drops a finished request's references to its caller's memory.
+func (r *Request) Forget() {
+	clear(r.Inputs)
+	clear(r.Into)
+	r.Ctx, r.Watcher, r.split = nil, nil, nil
 }
 
-// Positions is the request's share of an element budget.
-func (r *Request) Positions() int { return r.Rows * max(r.Length, 1) }
+func (r *Request) setState(state uint32) {
+	if r.done != nil {
+		r.state.Store(state)
+	}
+}
 
 func (r *Request) move(from, to uint32) bool {
 	return r.done == nil || r.state.CompareAndSwap(from, to)
 }
 
-// LetGo tells a held request that the lane no longer uses its memory. It returns
-// false if the request was cancelled; it is then still held, for the lane to finish.
-func (r *Request) LetGo() bool { return r.move(held, running) }
-
-// Hold takes a request back after LetGo. It returns false if the caller has left.
-func (r *Request) Hold() bool { return r.move(running, held) }
-
-// Finish ends a request that the lane holds.
-func (r *Request) Finish(outputs tensor.List, err error) {
-	if r.done != nil {
-		r.state.Store(finished)
+// fail counts and ends a request that nobody else can end.
+func (r *Request) fail(err error) {
+	if r.counters != nil {
+		r.counters.ended(err)
 	}
+	r.finish(nil, err)
+}
+
+func (r *Request) finish(outputs tensor.List, err error) {
+	r.setState(finished)
 	r.Owner.Finish(outputs, err)
 }
 
-// Seize holds a lane's request whether or not the lane had let go of it. It
-// returns false if the caller has left.
-func (r *Request) Seize() bool { return r.Hold() || r.state.Load() != finished }
+// contextError returns the error of a context that has ended. That is the caller's code, and may panic.
+func (r *Request) contextError() error { return contain(r.Ctx.Err) }
 
-// Forget drops a finished request's references to its caller's memory. It may keep the
-// forms of its inputs, with which what Classify has found stays true.
-func (r *Request) Forget(keepForms bool) {
-	if keepForms {
-		for i := range r.Inputs {
-			form.Detach(&r.Inputs[i])
-		}
-	} else {
-		clear(r.Inputs)
-	}
-	clear(r.Into)
-	r.Ctx, r.Watcher, r.split = nil, nil, nil
-}
+// Now reads a monotonic clock, at half the cost of [time.Now].
+func Now() time.Duration { return time.Since(epoch) }
 
-// arrive comes before anything is taken for r, so that a context that panics leaves nothing behind.
-func (r *Request) arrive() {
-	r.done = r.Ctx.Done()
-	r.sampleWait()
-}
-
-func (r *Request) begin(state uint32) {
-	r.split, r.lostOn, r.relay = nil, nil, nil
-	if r.done != nil {
-		r.state.Store(state)
-	}
-}
+var epoch = time.Now()

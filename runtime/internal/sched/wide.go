@@ -1,106 +1,122 @@
 package sched
 
 import (
-	"sync"
+	"math/bits"
 	"time"
 )
 
 const (
 	// worthWidening is the length of a run on one core from which more cores may shorten it.
 	worthWidening = 10 * time.Microsecond
-	// The device is quiet once so many runs in a row, lasting so long in all, have had it to themselves.
+	// spinTime is about how long ORT's threads take to wake, and to fall asleep again.
+	spinTime = time.Millisecond
+	// The device is quiet once so many runs in a row, and spinTime, have had it to themselves.
 	quietRuns = 3
-	quietTime = time.Millisecond
 	// orderAfter is how long a model must have run on a quiet device to be worth a second session.
 	orderAfter = 50 * time.Millisecond
+	// A trial of the slower way lasts trialRuns, each of at least spinTime. Trials grow rarer, to one in trialPeriod.
+	trialRuns   = 4
+	trialPeriod = 1 << 11
 )
 
-// Wide is a spare lane whose runs use several cores. A model's lanes on a device share
-// it, and hand it their batch while nothing else wants the cores and it proves faster.
+// Wide is a spare lane whose runs use several cores. A model's workers on a device give it their
+// batch while nothing else wants the cores, if its own table predicts that to be faster.
+// The queue's lock guards it.
 type Wide struct {
-	extra Cores // what a run takes besides the share of the lane that it stands in for
+	queue *Queue
+	cores *Share
+	order func()
 
-	mu      sync.Mutex // held during a wide run; lanes only try it
-	order   func()     // nil once called
-	runner  Runner     // nil until provided, and after a fault
-	broken  func(error)
-	contest contest
+	runner Runner // nil until provided
+	broken func(error)
+	costs  Costs
+	busy   bool
 
-	streak             int
-	streakTime, earned time.Duration
+	lastEnd  time.Duration // of any run of the model
+	quietFor time.Duration
+	earned   time.Duration // on a quiet device, since the last order
+	tried    time.Duration // places the trials
 }
 
-// NewWide returns the place for a wide lane. When one might help, order is called, once.
-// It must not block, and should lead to Provide.
-func NewWide(extra Cores, order func()) *Wide { return &Wide{extra: extra, order: order} }
+// NewWide returns the place for a wide lane that runs on these cores. While it has none that
+// might help, order is called now and then. That must not block, and may lead to Provide.
+func (q *Queue) NewWide(cores *Share, order func()) *Wide {
+	return &Wide{queue: q, cores: cores, order: order, lastEnd: Now()}
+}
 
 // Provide gives w its lane. If that breaks, broken is called and the lane never runs again.
 func (w *Wide) Provide(runner Runner, broken func(error)) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.queue.mu.Lock()
+	defer w.queue.mu.Unlock()
 	w.runner, w.broken = runner, broken
 }
 
-// run runs the seat's batch, on the wide lane if that is best.
-func (w *Wide) run(s *Seat, positions int, start time.Duration) {
-	if s.pace.run < worthWidening || s.queue.brisk.Load() || !w.mu.TryLock() {
-		s.runNarrow(positions, start)
-		return
+// Withdraw takes the lane back, unless the model has run within the given time.
+func (w *Wide) Withdraw(idle time.Duration) bool {
+	w.queue.mu.Lock()
+	defer w.queue.mu.Unlock()
+	if w.busy || Now()-w.lastEnd < idle {
+		return false
 	}
-	idle := s.queue.room.load() == 0 && w.extra.TryAcquire()
-	if !idle {
-		w.disturb(s.pace.run)
-	}
-	if idle && w.quiet() && w.runner != nil && w.contest.wideNext() {
-		defer w.mu.Unlock()
-		defer w.extra.Release()
-		w.note(s.queue, true, positions, w.runWide(s, start))
-		return
-	}
-	if idle {
-		w.extra.Release()
-	}
-	w.mu.Unlock()
-	if took := s.runNarrow(positions, start); idle && w.mu.TryLock() {
-		w.note(s.queue, false, positions, took)
-		w.mu.Unlock()
-	}
+	w.runner = nil
+	return true
 }
 
-func (w *Wide) quiet() bool { return w.streak >= quietRuns && w.streakTime >= quietTime }
-
-func (w *Wide) runWide(s *Seat, start time.Duration) time.Duration {
-	s.queue.Counters.WideRuns.Add(1)
-	if fault := w.runner.Run(s.batch); fault != nil {
-		w.runner = nil
-		w.broken(fault)
+// takes reports whether the wide lane runs the worker's batch. If so, its cores have replaced the worker's.
+func (w *Wide) takes(by *Worker) bool {
+	predicted := by.Cores.predicted
+	if predicted < worthWidening {
+		return false
 	}
-	return s.queue.Counters.busySince(start)
-}
-
-// note follows a run that began on an idle device. A request that has waited for it shows
-// that the cores are better spent on several runs at once.
-func (w *Wide) note(q *Queue, wide bool, positions int, took time.Duration) {
+	// Between short runs that are far apart, the threads would mostly spin.
+	sparse := predicted < spinTime && by.Cores.since-w.lastEnd > 2*predicted
+	if w.busy || sparse || w.queue.admission.load() != 0 || !by.Cores.Alone() {
+		w.quietFor = 0
+		return false
+	}
+	w.quietFor += min(predicted, spinTime/quietRuns+1)
 	switch {
-	case !w.quiet():
-	case w.runner != nil:
-		w.contest.record(wide, positions, took)
-	case w.order != nil:
-		if w.earned += took; w.earned >= orderAfter {
-			w.order()
-			w.order = nil
-		}
+	case w.quietFor < spinTime:
+		return false
+	case w.runner == nil:
+		w.earn(predicted)
+		return false
 	}
-	if w.streak, w.streakTime = w.streak+1, w.streakTime+took; q.room.load() != 0 {
-		w.disturb(took)
+	faster := w.costs.predict(by.size) < by.Costs.predict(by.size)*19/20
+	w.busy = faster != w.inTrial(predicted) && w.cores.replace(by.Cores)
+	return w.busy
+}
+
+func (w *Wide) earn(run time.Duration) {
+	w.earned += run
+	if w.earned >= orderAfter && w.order != nil {
+		w.earned = 0
+		w.order()
 	}
 }
 
-// disturb ends a streak. One of long runs survives a rare overlap, as random arrivals bring.
-func (w *Wide) disturb(run time.Duration) {
-	if run >= quietTime && w.streak >= 2*quietRuns {
-		w.streak = quietRuns
-	} else {
-		w.streak, w.streakTime = 0, 0
+// inTrial reports whether the slower way gets this run, since its table may be out of date.
+func (w *Wide) inTrial(run time.Duration) bool {
+	w.tried += min(run, spinTime)
+	period := uint(w.tried / (trialRuns * spinTime))
+	return period >= 4 && (bits.OnesCount(period) == 1 || period%trialPeriod == 0)
+}
+
+// ran follows each run of the model's workers.
+func (w *Wide) ran(by *Worker) {
+	if by.size == 0 {
+		return
+	}
+	w.lastEnd = by.Cores.since + by.took
+	if w.queue.admission.load() != 0 {
+		w.quietFor = 0
+	}
+	if !by.wide {
+		return
+	}
+	w.busy = false
+	if fault := by.outcome.Fault; fault != nil {
+		w.runner, w.order = nil, nil
+		w.broken(fault)
 	}
 }

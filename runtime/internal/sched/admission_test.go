@@ -55,7 +55,7 @@ func TestWhatCanNeverFitIsTooLarge(t *testing.T) {
 	}
 	for _, input := range []tensor.Tensor{tensor.Zeros("x", tensor.Int32, 1, 11), tensor.New("x", []int32{}, 1<<30, 0)} {
 		request := sched.Request{Inputs: tensor.List{input}}
-		request.Classify(r.Layout)
+		request.Classify(r.Layout, false)
 		if err := r.CheckSize(&request); !errors.Is(err, sched.ErrTooLarge) {
 			t.Errorf("%v: %v", input, err)
 		}

@@ -1,0 +1,165 @@
+package sched
+
+import (
+	"math"
+	"math/bits"
+	"slices"
+	"time"
+)
+
+// Costs predicts the time and memory of a run from its size, for one version of a model on one
+// device. The size is the number of input elements, padding included, so it grows with rows,
+// tokens and pixels alike. The zero value knows no run, and predicts 0.
+//
+// Once lanes serve a queue, that queue's lock guards their table.
+type Costs struct {
+	points    []point // by size, at most one for each power of two
+	deviation float64 // of recent runs from their prediction, as a share of it
+	slow      bool    // the last run took far longer than predicted
+}
+
+// point is a moving average of runs of about one size.
+type point struct {
+	class int
+	size  float64
+	nanos float64
+	bytes float64 // of the inputs and outputs
+}
+
+const (
+	// smoothing is about how many runs an average spans.
+	smoothing = 4
+	// outlier is the factor by which a run must miss its prediction to be doubted.
+	outlier = 2
+)
+
+// Seed records a request that was run outside the queue. Such runs may be cold, so the fastest counts.
+func (c *Costs) Seed(r *Request, took time.Duration, resultBytes int) {
+	i, known := c.find(r.size)
+	seed := point{bits.Len(uint(r.size)), float64(r.size), float64(max(took, 1)), float64(r.Bytes + resultBytes)}
+	switch {
+	case !known:
+		c.points = slices.Insert(c.points, i, seed)
+	case seed.nanos < c.points[i].nanos:
+		c.points[i] = seed
+	}
+	c.bound(i)
+}
+
+// record corrects the table by a run that succeeded. One slow run is taken for a stall of the machine, and two for the truth.
+func (c *Costs) record(size int, took time.Duration, bytes int) {
+	run := point{bits.Len(uint(size)), float64(size), float64(max(took, 1)), float64(bytes)}
+	if predicted := c.at(size).nanos; predicted > 0 {
+		wasSlow := c.slow
+		c.slow = run.nanos > outlier*predicted
+		if c.slow && !wasSlow {
+			run.nanos = outlier * predicted
+		}
+		c.deviation += (min(math.Abs(run.nanos/predicted-1), 1) - c.deviation) / (2 * smoothing)
+	}
+	i, known := c.find(size)
+	if !known {
+		c.points = slices.Insert(c.points, i, run)
+	}
+	p := &c.points[i]
+	p.nanos = min(p.nanos, outlier*outlier*run.nanos)
+	p.size += (run.size - p.size) / smoothing
+	p.nanos += (run.nanos - p.nanos) / smoothing
+	p.bytes += (run.bytes - p.bytes) / smoothing
+	c.bound(i)
+}
+
+// bound corrects the other points by point i: a larger run takes longer, but not far out of proportion.
+// A size that once was slow might otherwise never be tried again.
+func (c *Costs) bound(i int) {
+	fresh := c.points[i]
+	for j := range c.points {
+		p := &c.points[j]
+		if j < i {
+			p.nanos = min(p.nanos, fresh.nanos)
+		} else {
+			p.nanos = min(max(p.nanos, fresh.nanos), outlier*fresh.nanos*p.size/fresh.size)
+		}
+	}
+}
+
+func (c *Costs) find(size int) (i int, known bool) {
+	class := bits.Len(uint(size))
+	for i < len(c.points) && c.points[i].class < class {
+		i++
+	}
+	return i, i < len(c.points) && c.points[i].class == class
+}
+
+func (c *Costs) known() bool { return len(c.points) > 0 }
+
+func (c *Costs) largest() point { return c.points[len(c.points)-1] }
+
+// interpolate returns the point at which the field that of reads has the value x. Outside the
+// table, costs are in proportion to size.
+func (c *Costs) interpolate(of func(*point) float64, x float64) point {
+	if !c.known() {
+		return point{}
+	}
+	i := 0
+	for i < len(c.points) && of(&c.points[i]) <= x {
+		i++
+	}
+	var from point
+	var start float64
+	if i > 0 && i < len(c.points) {
+		from, start = c.points[i-1], of(&c.points[i-1])
+	}
+	to := &c.points[min(i, len(c.points)-1)]
+	share := (x - start) / max(of(to)-start, 1e-9)
+	return point{0, from.size + share*(to.size-from.size), from.nanos + share*(to.nanos-from.nanos), from.bytes + share*(to.bytes-from.bytes)}
+}
+
+func (c *Costs) at(size int) point {
+	return c.interpolate(func(p *point) float64 { return p.size }, float64(size))
+}
+
+// predict returns the time of a run.
+func (c *Costs) predict(size int) time.Duration { return time.Duration(whole(c.at(size).nanos)) }
+
+// sizeWithin returns the size of a run that takes so long.
+func (c *Costs) sizeWithin(limit time.Duration) int {
+	return whole(c.interpolate(func(p *point) float64 { return p.nanos }, float64(limit)).size)
+}
+
+// sizeHolding returns the size of a run whose inputs and outputs take so many bytes.
+func (c *Costs) sizeHolding(bytes int) int {
+	return whole(c.interpolate(func(p *point) float64 { return p.bytes }, float64(bytes)).size)
+}
+
+// shortest returns the time of the smallest run. No request saves more than that by sharing one.
+func (c *Costs) shortest() time.Duration {
+	if !c.known() {
+		return 0
+	}
+	return time.Duration(c.points[0].nanos)
+}
+
+// overhead returns the size that takes as long as a run does before it has done any work.
+func (c *Costs) overhead() int {
+	const distinct = 8 // Between sizes that are nearer, noise outweighs the slope.
+	if !c.known() || c.largest().size < distinct*c.points[0].size || c.largest().nanos <= c.points[0].nanos {
+		return unbounded
+	}
+	small, large := c.points[0], c.largest()
+	return whole((small.nanos*large.size - large.nanos*small.size) / (large.nanos - small.nanos))
+}
+
+// needed returns the time that a request should have left when a run starts. It trusts only sizes
+// that have been run: deadlines would otherwise keep a larger batch from ever proving itself.
+func (c *Costs) needed(size int) time.Duration {
+	if !c.known() {
+		return 0
+	}
+	return time.Duration(c.at(min(size, int(c.largest().size+1))).nanos * (1.25 + 2*c.deviation))
+}
+
+// unbounded is a size or time beyond any real one, which leaves room to multiply.
+const unbounded = math.MaxInt >> 8
+
+func whole(x float64) int { return int(min(max(x, 0)+0.5, unbounded)) }

@@ -1,0 +1,118 @@
+package sched_test
+
+import (
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ortlane/ortlane/runtime/internal/sched"
+)
+
+// runBacklog returns the rows of each run, after so many requests have waited for one lane.
+func (r *rig) runBacklog(requests, rows, width int) (runs []int) {
+	var tickets []*ticket
+	r.serve(1)
+	for id := range requests {
+		tickets = append(tickets, r.send(r.request(r.t.Context(), id, rows, width)))
+	}
+	r.mustAwait(tickets...)
+	for _, size := range r.sizes {
+		runs = append(runs, size/width)
+	}
+	return runs
+}
+
+func TestABatchGrowsWhileItGainsAndFitsItsBudget(t *testing.T) {
+	const micro = time.Microsecond
+	for name, c := range map[string]struct {
+		perRun, perElement time.Duration
+		width, want        int
+	}{
+		"a light model":            {20 * micro, 3 * micro, 1, 64},
+		"nothing to gain":          {0, 10 * micro, 1, 32},
+		"the time budget":          {10_000 * micro, 10_000 * micro, 1, 9},
+		"one request fills it":     {3000 * micro, 200 * micro, 512, 1},
+		"large and light":          {20 * micro, 2, 64 << 10, 1},
+		"large and heavy":          {10_000 * micro, 300, 64 << 10, 4},
+		"the bytes of the buffers": {40_000 * micro, 0, 256 << 10, 8},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, sched.Config{MaxRows: 64})
+			r.cost, r.limits = linear(c.perRun, c.perElement), sched.Limits{Time: 100 * time.Millisecond, Frugal: true}
+			requests := min(400, 20*c.want+20)
+			if c.width > 1<<16 {
+				requests = 60
+			}
+			if runs := r.runBacklog(requests, 1, c.width); slices.Max(runs) != c.want {
+				t.Errorf("%s: runs of %v rows, want at most and at best %d", name, runs, c.want)
+			}
+		})
+	}
+}
+
+func TestARequestOfFewHeavyRowsIsSplitByTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{MaxRows: 64})
+		r.cost, r.limits.Time = linear(0, time.Millisecond), 100*time.Millisecond
+		r.seed(4)
+		if runs := r.runBacklog(1, 10, 40); !slices.Equal(runs, []int{2, 2, 2, 2, 2}) {
+			t.Errorf("runs of %v rows", runs)
+		}
+	})
+}
+
+func TestABatchRecoversFromASlowFirstRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, cold := newRig(t, sched.Config{MaxRows: 64}), map[int]bool{}
+		r.limits.Time, r.cost = 100*time.Millisecond, func(size int) time.Duration {
+			if !cold[size] && len(cold) < 4 {
+				cold[size] = true
+				return time.Second
+			}
+			return time.Millisecond
+		}
+		if runs := r.runBacklog(2000, 1, 1); len(runs) > 2000/64+20 {
+			t.Errorf("runs of %v rows", runs)
+		}
+	})
+}
+
+func TestOnlyRequestsThatCannotShareARunCountAsAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{MaxRows: 8})
+		r.cost, r.limits.Frugal = linear(time.Microsecond, 1), true
+		r.seed(1, 64<<10)
+		r.serve(1)
+		whole := r.request(t.Context(), 0, 3, 1)
+		whole.Classify(r.Layout, true)
+		r.mustAwait(r.sendOne(t.Context(), 0), r.send(r.request(t.Context(), 0, 1, 64<<10)))
+		r.mustAwait(r.send(whole))
+		if alone := r.Counters.Alone.Load(); alone != 2 || whole.Rows != 3 {
+			t.Errorf("%d requests ran alone, one of them with %d rows; want 2 and 3", alone, whole.Rows)
+		}
+	})
+}
+
+func TestRequestsWithoutRowsNeverShareARun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, share := newRig(t, sched.Config{MaxRows: 8}), sched.NewCores(1).NewAccount().NewShare(1)
+		r.seed(1)
+		for range 3 {
+			r.send(r.request(t.Context(), 0, 0, 1))
+		}
+		r.Close()
+		var sizes batchSizes
+		if err := r.NewWorker(sched.Lane{Runner: &sizes, Cores: share, Costs: &r.costs}).Serve(t.Context()); err != nil || len(sizes) != 3 {
+			t.Errorf("batches of %v requests, and error %v", sizes, err)
+		}
+	})
+}
+
+type batchSizes []int
+
+func (s *batchSizes) Run(batch sched.Batch) sched.Outcome {
+	*s = append(*s, len(batch))
+	batch.FailAll(sched.ErrRunFailed)
+	return sched.Outcome{}
+}

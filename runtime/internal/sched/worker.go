@@ -1,0 +1,299 @@
+package sched
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/ortlane/ortlane/runtime/internal/catch"
+)
+
+// Runner runs batches on one lane.
+type Runner interface {
+	// Run finishes every request of batch. If it panics, it must leave only the unfinished in it.
+	Run(batch Batch) Outcome
+}
+
+// Outcome says how a batch went.
+type Outcome struct {
+	Typical     bool  // one run answered it, so its time says what such a batch costs
+	ResultBytes int   // of that run
+	Fault       error // the lane is broken, and must not run again
+}
+
+// Lane is what a worker runs on.
+type Lane struct {
+	Runner Runner
+	Cores  *Share
+	Costs  *Costs // shared with the model's other lanes on the device, as Wide is
+	Wide   *Wide  // nil if there is none
+	Limits Limits
+}
+
+// Worker takes batches from a queue for one lane.
+type Worker struct {
+	Lane
+	queue *Queue
+	alarm chan struct{}
+	woken bool // while it was not asleep; guarded by the queue's lock
+
+	bounds     bounds
+	yieldAfter time.Duration
+	fault      error
+	succeeded  bool
+
+	// The next run, or the last.
+	batch   Batch
+	size    int
+	bytes   int // of its inputs
+	wide    bool
+	dropped []drop
+	took    time.Duration
+	outcome Outcome
+}
+
+// drop is a request that left the queue without a run.
+type drop struct {
+	request *Request
+	err     error // nil for that of its context
+}
+
+// NewWorker returns a worker for lane.
+func (q *Queue) NewWorker(lane Lane) *Worker {
+	w := &Worker{Lane: lane, queue: q, alarm: make(chan struct{}, 1), yieldAfter: Now() - yieldAllowance}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	w.setBounds()
+	return w
+}
+
+// Serve feeds the lane with batches until the queue is closed and empty, and then
+// returns nil. It returns early with the runner's fault, or when ctx ends.
+func (w *Worker) Serve(ctx context.Context) error {
+	defer context.AfterFunc(ctx, w.interrupt)()
+	recovered := catch.Panic(func() {
+		for w.next(ctx) {
+			w.run()
+		}
+	})
+	if recovered != nil {
+		// The queue's state can no longer be trusted, and no caller may wait for ever.
+		err := fmt.Errorf("%w: its scheduler panicked (%v); load the model again, and report this bug", ErrUnavailable, recovered.Value)
+		w.failDropped()
+		w.batch.FailAll(err)
+		w.queue.Fail(err)
+		return recovered.AsError()
+	}
+	if w.fault != nil {
+		return w.fault
+	}
+	return context.Cause(ctx)
+}
+
+// Succeeded reports, once Serve has returned, whether the lane answered any batch in one run.
+func (w *Worker) Succeeded() bool { return w.succeeded }
+
+// next waits for work and cores, and takes a batch. It returns false when the worker should stop.
+func (w *Worker) next(ctx context.Context) bool {
+	q := w.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	w.learn()
+	q.startSeeking()
+	defer q.stopSeeking()
+
+	for w.fault == nil && ctx.Err() == nil {
+		w.gather()
+		switch g, wait := w.due(); {
+		case g == nil && wait == 0 && q.ended():
+			return false
+		case g == nil:
+			w.sleep(wait)
+		case w.acquireCores(ctx, g) && w.formOrRelease(): // Formed only once it can run, so that late arrivals join.
+			return true
+		}
+	}
+	return false
+}
+
+func (q *Queue) startSeeking() {
+	q.seekers++
+	q.publishWake()
+}
+
+func (q *Queue) stopSeeking() {
+	q.seekers--
+	q.wakeIfNeeded()
+}
+
+// run runs the batch on the cores that were taken for it.
+func (w *Worker) run() {
+	runner, cores, counters := w.Runner, w.Cores, w.queue.Counters
+	if w.wide {
+		runner, cores = w.Wide.runner, w.Wide.cores
+		counters.WideRuns.Add(1)
+	}
+	defer func() {
+		w.took = cores.Release()
+		counters.BusyNanos.Add(int64(w.took))
+	}()
+	w.failDropped()
+	if len(w.batch) == 1 && !w.batch[0].prepare() {
+		w.batch = w.batch[:0]
+	}
+	if len(w.batch) > 0 {
+		counters.countWaits(w.batch, cores.since)
+		w.outcome = runner.Run(w.batch)
+		clear(w.batch)
+	}
+}
+
+// learn follows a run, under the queue's lock.
+func (w *Worker) learn() {
+	costs := w.Costs
+	if w.wide {
+		costs = &w.Wide.costs
+	} else if w.outcome.Fault != nil {
+		w.fault = w.outcome.Fault
+	}
+	if w.outcome.Typical {
+		w.succeeded = true
+		costs.record(w.size, w.took, w.bytes+w.outcome.ResultBytes)
+	}
+	if w.Wide != nil {
+		w.Wide.ran(w)
+	}
+	w.batch, w.size, w.bytes, w.wide, w.outcome = w.batch[:0], 0, 0, false, Outcome{}
+}
+
+// failDropped may be called again after it has panicked, and then goes on with the next.
+func (w *Worker) failDropped() {
+	for i, d := range w.dropped {
+		w.dropped[i] = drop{}
+		if d.request != nil && d.err == nil {
+			d.err = d.request.contextError()
+		}
+		if d.request != nil {
+			d.request.fail(d.err)
+		}
+	}
+	w.dropped = w.dropped[:0]
+}
+
+const (
+	// maxGathered, in batches, stops a flow of other shapes from keeping a worker yielding.
+	maxGathered = 4
+	// Beside goroutines that never block, a yield takes 10 ms or more. So yields may waste one
+	// part in yieldShare of a worker's time, which it can save up for yieldAllowance.
+	yieldShare     = 8
+	yieldAllowance = 200 * time.Millisecond
+	// handOff is about what it costs to wake a thread and have it run a request.
+	handOff = 50 * time.Microsecond
+)
+
+// gather sorts the inbox, and lets runnable callers add their requests while the queue grows. Go
+// runs a woken worker ahead of them, so without a yield every batch would hold one request.
+func (w *Worker) gather() {
+	q := w.queue
+	q.sortInbox()
+	w.setBounds()
+	for g := q.pending.choose(); g != nil && !w.full(g) && q.pending.count < maxGathered*q.MaxRows; g = q.pending.choose() {
+		start, before := Now(), q.pending.turns
+		if start < w.yieldAfter {
+			return
+		}
+		q.mu.Unlock()
+		runtime.Gosched()
+		q.mu.Lock()
+		q.sortInbox()
+		arrivals := time.Duration(q.pending.turns - before)
+		if wasted := Now() - start - handOff - arrivals*(w.Costs.shortest()+handOff); wasted > 0 {
+			w.yieldAfter = max(w.yieldAfter, start-yieldAllowance) + yieldShare*min(wasted, yieldAllowance/yieldShare)
+		}
+		if arrivals == 0 {
+			return
+		}
+	}
+}
+
+// due returns the group to run now. If there is none, it returns how long the
+// next one still waits for company, or 0 if nothing waits.
+func (w *Worker) due() (*group, time.Duration) {
+	q := w.queue
+	g := q.pending.choose()
+	if g == nil || q.MaxDelay == 0 || q.admission.full() {
+		return g, 0
+	}
+	now, wait := Now(), q.MaxDelay
+	isDue := func(g *group) bool {
+		wait = min(wait, q.MaxDelay-(now-g.head.arrived))
+		return wait <= 0 || w.full(g)
+	}
+	if !isDue(g) {
+		g = q.pending.find(isDue)
+	}
+	return g, wait
+}
+
+func (w *Worker) acquireCores(ctx context.Context, g *group) bool {
+	predicted := w.Costs.predict(w.expectedRows(g) * g.head.rowSize)
+	if w.Cores.TryAcquire(predicted) {
+		return true
+	}
+	q := w.queue
+	q.stopSeeking() // A lane of another device may be free.
+	q.mu.Unlock()
+	err := w.Cores.Acquire(ctx, predicted)
+	q.mu.Lock()
+	q.startSeeking()
+	q.sortInbox()
+	return err == nil
+}
+
+// formOrRelease takes a batch for the cores that the worker holds, or gives those back.
+func (w *Worker) formOrRelease() (formed bool) {
+	defer func() {
+		if !formed {
+			w.Cores.Release()
+		}
+	}()
+	g, _ := w.due()
+	if g != nil {
+		w.form(g)
+	}
+	return g != nil
+}
+
+// sleep waits until the worker is woken or, if limit is not 0, that long.
+func (w *Worker) sleep(limit time.Duration) {
+	q := w.queue
+	if w.woken {
+		w.woken = false
+		return
+	}
+	q.seekers--
+	q.sleepers = append(q.sleepers, w)
+	if q.publishWake() && len(q.inbox) > 0 {
+		q.wake(w)
+	}
+	q.mu.Unlock()
+	defer q.mu.Lock()
+	if limit > 0 {
+		defer time.AfterFunc(limit, w.interrupt).Stop()
+	}
+	<-w.alarm
+}
+
+// interrupt wakes the worker, or keeps it from its next sleep.
+func (w *Worker) interrupt() {
+	q := w.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if slices.Contains(q.sleepers, w) {
+		q.wake(w)
+	} else {
+		w.woken = true
+	}
+}

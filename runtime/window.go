@@ -1,0 +1,75 @@
+package runtime
+
+import (
+	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+const (
+	defaultWindow = 256
+	maxWindow     = 1 << 20
+	windowBytes   = 64 << 20
+	// firstResultBytes is taken for the size of a result until there has been one.
+	firstResultBytes = 4 << 20
+	// resultMemory is about for how many results a large one is expected again.
+	resultMemory = 64
+)
+
+// window bounds what a stream holds, in requests and in the bytes of their inputs and outputs.
+type window struct {
+	minJobs, maxJobs int // below minJobs, bytes do not count: the lanes must have work
+	maxBytes         int // 0 if the user chose the window
+
+	jobs, bytes int
+	// What recent requests say of the next result: its size, and its size for each byte of input.
+	result, growth float64
+	seenResult     bool
+}
+
+// jobBytes is what one request holds. Until it has finished, out is a prediction.
+type jobBytes struct{ in, out int }
+
+// newWindow takes model, the inferer as a loaded *Model or nil, and StreamConfig.Window.
+func newWindow(inferer Inferer, model *Model, chosen int) window {
+	w := window{minJobs: 2, maxJobs: defaultWindow, maxBytes: windowBytes, result: firstResultBytes}
+	if model != nil {
+		v := model.current.Load()
+		w.minJobs, w.maxJobs = v.lanes+1, max(2*defaultWindow, 4*v.lanes*v.queue.MaxRows)
+	} else if wide, ok := inferer.(interface{ StreamWindow() int }); ok {
+		w.maxJobs = max(defaultWindow, wide.StreamWindow())
+	}
+	if chosen > 0 {
+		w.maxJobs, w.maxBytes = chosen, 0
+	}
+	w.maxJobs = min(w.maxJobs, maxWindow)
+	return w
+}
+
+func (w *window) hasRoom() bool {
+	return w.jobs < w.maxJobs && (w.maxBytes == 0 || w.bytes < w.maxBytes || w.jobs < w.minJobs)
+}
+
+// open counts a request whose inputs take so many bytes.
+func (w *window) open(in int) jobBytes {
+	b := jobBytes{in, int(min(max(w.result, w.growth*float64(in)), windowBytes))}
+	w.jobs, w.bytes = w.jobs+1, w.bytes+b.in+b.out
+	return b
+}
+
+// settle replaces the prediction for a request that has finished, and learns from it.
+func (w *window) settle(b *jobBytes, outputs tensor.List) {
+	out := layout.Size(outputs...)
+	w.bytes += out - b.out
+	b.out = out
+	if outputs == nil {
+		return
+	}
+	if !w.seenResult {
+		w.result, w.seenResult = 0, true
+	}
+	const kept = 1 - 1.0/resultMemory
+	w.result = max(kept*w.result, float64(out))
+	w.growth = max(kept*w.growth, float64(out)/float64(max(b.in, 1)))
+}
+
+func (w *window) close(b jobBytes) { w.jobs, w.bytes = w.jobs-1, w.bytes-b.in-b.out }
