@@ -6,48 +6,32 @@ import "C"
 import (
 	"context"
 	"fmt"
-	"slices"
 	"unsafe"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
+	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// ORT offers some things only through a session. The models here, of one node each,
-// reach them. The numbers are fields of the ONNX format.
+// ORT offers some things only through a session. The models here, of one node each, reach them.
 
-func number(field protowire.Number, value int) []byte {
-	return protowire.AppendVarint(protowire.AppendTag(nil, field, protowire.VarintType), uint64(value))
-}
-
-func message(field protowire.Number, parts ...[]byte) []byte {
-	return protowire.AppendBytes(protowire.AppendTag(nil, field, protowire.BytesType), slices.Concat(parts...))
-}
-
-func text(field protowire.Number, s string) []byte { return message(field, []byte(s)) }
-
-// tensorOf is the TypeProto of a tensor of any shape.
-func tensorOf(typ tensor.Type) []byte { return message(1, number(1, int(typ))) }
-
-func modelOf(node, inputs, outputType []byte) []byte {
-	const irVersion, opset = 8, 13
-	output := message(12, text(1, "y"), message(2, outputType))
-	graph := message(7, message(1, node, text(2, "y")), text(2, "ortlane"), inputs, output)
-	return slices.Concat(number(1, irVersion), graph, message(8, number(2, opset)))
+func modelOf(node *onnxfile.Node, output tensor.Spec, inputs ...tensor.Spec) []byte {
+	const opset = 13
+	node.Outputs, output.Name = []string{"y"}, "y"
+	graph := onnxfile.Graph{Name: "ortlane", Nodes: []*onnxfile.Node{node}, Inputs: inputs, Outputs: []tensor.Spec{output}}
+	return graph.Encode(opset)
 }
 
 // identityModel passes the float32 tensor x on as y.
 func identityModel() []byte {
-	input := message(11, text(1, "x"), message(2, tensorOf(tensor.Float32)))
-	return modelOf(slices.Concat(text(1, "x"), text(4, "Identity")), input, tensorOf(tensor.Float32))
+	x := tensor.Spec{Name: "x", Type: tensor.Float32, AnyRank: true}
+	return modelOf(&onnxfile.Node{OpType: "Identity", Inputs: []string{"x"}}, x, x)
 }
 
 // emptySequenceModel gives y, a sequence of no tensors of the given type.
 func emptySequenceModel(typ tensor.Type) []byte {
-	const integerAttribute = 2
-	dtype := message(5, text(1, "dtype"), number(3, int(typ)), number(20, integerAttribute))
-	return modelOf(slices.Concat(text(4, "SequenceEmpty"), dtype), nil, message(4, message(1, tensorOf(typ))))
+	dtype := &onnxfile.Attribute{Name: "dtype", Type: onnxfile.AttrInt, Int: int64(typ)}
+	y := tensor.Spec{Type: tensor.SequenceType, Elem: &tensor.Spec{Type: typ, AnyRank: true}}
+	return modelOf(&onnxfile.Node{OpType: "SequenceEmpty", Attributes: []*onnxfile.Attribute{dtype}}, y)
 }
 
 // newBuiltin loads one of the models above. e must be alive, but need not be open.

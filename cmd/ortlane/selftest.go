@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/ortlane/ortlane/internal/compare"
+	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -31,22 +29,17 @@ func selfTest(ctx context.Context, config runtime.Config) (err error) {
 	return compare.Lists(got, tensor.List{tensor.New("y", []float32{7*1 + 10*2 + 15*3 + 22*4}, 1, 1, 1, 1)}, 0, 1e-3)
 }
 
-// selfTestModel encodes y = Conv(MatMul(x, x), x), by the field numbers of ONNX's messages.
+// selfTestModel is y = Conv(MatMul(x, x), x).
 func selfTestModel() []byte {
-	message := func(field protowire.Number, parts ...[]byte) []byte {
-		return protowire.AppendBytes(protowire.AppendTag(nil, field, protowire.BytesType), bytes.Join(parts, nil))
+	const opset = 17
+	graph := onnxfile.Graph{
+		Name:    "self-test",
+		Inputs:  []tensor.Spec{{Name: "x", Type: tensor.Float32, AnyRank: true}},
+		Outputs: []tensor.Spec{{Name: "y", Type: tensor.Float32, AnyRank: true}},
+		Nodes: []*onnxfile.Node{
+			{OpType: "MatMul", Inputs: []string{"x", "x"}, Outputs: []string{"square"}},
+			{OpType: "Conv", Inputs: []string{"square", "x"}, Outputs: []string{"y"}},
+		},
 	}
-	number := func(field protowire.Number, n uint64) []byte {
-		return protowire.AppendVarint(protowire.AppendTag(nil, field, protowire.VarintType), n)
-	}
-	text := func(field protowire.Number, s string) []byte { return message(field, []byte(s)) }
-	node := func(op, a, b, result string) []byte {
-		return message(1, text(1, a), text(1, b), text(2, result), text(4, op))
-	}
-	floats := func(field protowire.Number, name string) []byte {
-		return message(field, text(1, name), message(2, message(1, number(1, uint64(tensor.Float32)))))
-	}
-	const irVersion, opset = 8, 17
-	graph := message(7, node("MatMul", "x", "x", "square"), node("Conv", "square", "x", "y"), text(2, "self-test"), floats(11, "x"), floats(12, "y"))
-	return bytes.Join([][]byte{number(1, irVersion), graph, message(8, number(2, opset))}, nil)
+	return graph.Encode(opset)
 }

@@ -1,5 +1,5 @@
-// Package onnxfile reads ONNX models and values over bytes that are usually a
-// mapped file, without copying their weights.
+// Package onnxfile reads and writes ONNX models and values. It reads over bytes that
+// are usually a mapped file, without copying their weights.
 //
 // Names, shapes and attributes are copied, and outlive the bytes. A [Tensor]
 // refers to them: its fields stay valid, but [Tensor.Value] needs the bytes.

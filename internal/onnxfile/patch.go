@@ -3,8 +3,6 @@ package onnxfile
 import (
 	"cmp"
 	"slices"
-
-	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // patch is the new content of a field, more content for it, or its removal.
@@ -21,48 +19,36 @@ type patcher struct {
 	around map[span]surroundings // by the content of a field, whose parent holds a patch
 }
 
-func (p *patcher) apply(patches []patch) []byte {
+func (p *patcher) apply(patches []patch) proto {
 	slices.SortFunc(patches, func(a, b patch) int { return cmp.Or(cmp.Compare(a.end, b.end), cmp.Compare(b.start, a.start)) })
 	return p.appendPatched(nil, span{0, len(p.data)}, patches)
 }
 
 // appendPatched copies a message, given the patches that lie inside it in order.
 // It needs no schema: a field that encloses a patch can only be a message.
-func (p *patcher) appendPatched(dst []byte, message span, patches []patch) []byte {
+func (p *patcher) appendPatched(dst proto, message span, patches []patch) proto {
 	for f := range p.fields(message) {
 		inside := 0
 		for inside < len(patches) && patches[inside].end <= f.whole.end {
 			inside++
 		}
 		around := p.around[f.body]
-		for _, sibling := range around.before {
-			dst = appendBlock(dst, f.number(), sibling)
-		}
+		dst = repeated(dst, f.number(), around.before, (*Node).encode)
 		switch {
 		case inside == 0:
 			dst = append(dst, p.bytes(f.whole)...)
 		case patches[inside-1].span == f.body && patches[inside-1].extends:
-			dst = appendBlock(dst, f.number(), append(p.appendPatched(nil, f.body, patches[:inside-1]), patches[inside-1].content...))
+			dst = dst.block(f.number(), append(p.appendPatched(nil, f.body, patches[:inside-1]), patches[inside-1].content...))
 		case patches[0].span == f.body && patches[0].remove:
 		case patches[0].span == f.body:
-			dst = appendBlock(dst, f.number(), patches[0].content)
+			dst = dst.block(f.number(), patches[0].content)
 		default:
-			dst = appendBlock(dst, f.number(), p.appendPatched(nil, f.body, patches[:inside]))
+			dst = dst.block(f.number(), p.appendPatched(nil, f.body, patches[:inside]))
 		}
-		for _, sibling := range around.after {
-			dst = appendBlock(dst, f.number(), sibling)
-		}
+		dst = repeated(dst, f.number(), around.after, (*Node).encode)
 		dst, patches = append(dst, around.fields...), patches[inside:]
 	}
 	return dst
-}
-
-func appendBlock(dst []byte, number key, content []byte) []byte {
-	return protowire.AppendBytes(protowire.AppendVarint(dst, uint64(number<<3|block)), content)
-}
-
-func appendNumber(dst []byte, number key, value int64) []byte {
-	return protowire.AppendVarint(protowire.AppendVarint(dst, uint64(number<<3|varint)), uint64(value))
 }
 
 // WithGraphNames returns a copy of the model's file in which every graph has a name, as ONNX demands.
@@ -70,7 +56,7 @@ func (m *Model) WithGraphNames() []byte {
 	var patches []patch
 	for g := range m.Graphs() {
 		if g.Name == "" {
-			patches = append(patches, patch{span: g.message, content: appendBlock(nil, 2, []byte("graph")), extends: true})
+			patches = append(patches, patch{span: g.message, content: proto{}.text(2, "graph"), extends: true})
 		}
 	}
 	return (&patcher{reader: reader{data: m.data}}).apply(patches)

@@ -1,9 +1,5 @@
 package onnxfile
 
-import (
-	"strconv"
-)
-
 // Edit says how a stub holds one tensor: as a reference to Length bytes at Offset
 // in the file Location or, if Location is "", inline as the bytes Raw.
 type Edit struct {
@@ -31,14 +27,14 @@ func (m *Model) Stub(edits map[*Tensor]Edit) []byte {
 			patches = append(patches, patch{span: part, content: content, remove: edit.HoistAs != ""})
 		}
 	}
-	var hoisted []byte
+	var hoisted proto
 	for g := range m.Graphs() {
 		renames := map[string]string{}
 		for _, t := range g.Initializers {
 			if edit := edits[t]; edit.HoistAs != "" {
 				renames[t.Name] = edit.HoistAs
-				content := appendBlock(r.withoutElements(t.parts[0]), 8, []byte(edit.HoistAs)) // The last name counts.
-				hoisted = appendBlock(hoisted, 5, edit.appendTo(content))
+				content := r.withoutElements(t.parts[0]).text(8, edit.HoistAs) // The last name counts.
+				hoisted = hoisted.block(5, edit.appendTo(content))
 			}
 		}
 		if len(renames) > 0 {
@@ -47,7 +43,7 @@ func (m *Model) Stub(edits map[*Tensor]Edit) []byte {
 	}
 	stub := r.apply(patches)
 	if hoisted != nil {
-		stub = appendBlock(stub, 7, hoisted) // Readers merge a second graph field into the first.
+		stub = stub.block(7, hoisted) // Readers merge a second graph field into the first.
 	}
 	return stub
 }
@@ -69,7 +65,7 @@ func (r *reader) renameInputs(scope *Graph, renames map[string]string) (patches 
 }
 
 // withoutElements copies a TensorProto, less the fields that hold or locate its elements.
-func (r *reader) withoutElements(message span) (kept []byte) {
+func (r *reader) withoutElements(message span) (kept proto) {
 	for f := range r.fields(message) {
 		switch f.number() {
 		case floatData, int32Data, stringData, int64Data, rawData, doubleData, uint64Data, externalData, dataLocation:
@@ -80,16 +76,9 @@ func (r *reader) withoutElements(message span) (kept []byte) {
 	return kept
 }
 
-func (e Edit) appendTo(dst []byte) []byte {
+func (e Edit) appendTo(dst proto) proto {
 	if e.Location == "" {
-		return appendBlock(dst, rawData, e.Raw)
+		return dst.block(rawData, e.Raw)
 	}
-	for _, entry := range [][2]string{
-		{"location", e.Location},
-		{"offset", strconv.FormatInt(e.Offset, 10)},
-		{"length", strconv.FormatInt(e.Length, 10)},
-	} {
-		dst = appendBlock(dst, externalData, appendBlock(appendBlock(nil, 1, []byte(entry[0])), 2, []byte(entry[1])))
-	}
-	return appendNumber(dst, dataLocation, 1)
+	return dst.external(e.Location, e.Offset, e.Length)
 }

@@ -155,3 +155,71 @@ func (r *reader) joinElements(values tensor.List) tensor.Tensor {
 	}
 	return joined
 }
+
+// EncodeValue returns the file that [ParseValue] reads as t, given the same spec.
+func EncodeValue(t tensor.Tensor, spec tensor.Spec) ([]byte, error) {
+	switch {
+	case t.Err() != nil:
+		return nil, t.Err()
+	case spec.Optional:
+		spec.Optional = false
+		if t.IsNone() {
+			return encodeItems(t.Name(), spec)
+		}
+		return encodeItems(t.Name(), spec, t)
+	case spec.Type == tensor.SequenceType:
+		items, err := tensor.Sequence(t)
+		if err != nil {
+			return nil, err
+		}
+		return encodeItems(t.Name(), *spec.Elem, items...)
+	case spec.Type == tensor.MapType:
+		return encodeMap(t, *spec.Elem)
+	}
+	return NewTensor(t).encode(), nil
+}
+
+// encodeItems writes a SequenceProto or an OptionalProto. Each says what kind it holds, and has a field for each kind.
+func encodeItems(name string, held tensor.Spec, items ...tensor.Tensor) (proto, error) {
+	kind, field := int64(1), key(3)
+	switch held.Type {
+	case tensor.SequenceType:
+		kind, field = 3, 5
+	case tensor.MapType:
+		kind, field = 4, 6
+	}
+	b := proto{}.optionalText(1, name).number(2, kind)
+	for _, item := range items {
+		content, err := EncodeValue(item, held)
+		if err != nil {
+			return nil, err
+		}
+		b = b.block(field, content)
+	}
+	return b, nil
+}
+
+func encodeMap(t tensor.Tensor, held tensor.Spec) (proto, error) {
+	keys, values, err := tensor.Entries(t)
+	if err != nil {
+		return nil, err
+	}
+	b := proto{}.optionalText(1, t.Name()).number(2, int64(keys.Type()))
+	if texts, err := tensor.Data[string](keys); err == nil {
+		b = b.texts(4, texts)
+	} else if ints, err := tensor.Data[int64](keys); err == nil {
+		b = numbers(b, 3, ints)
+	} else {
+		return nil, err
+	}
+	scalars, size := make([]tensor.Tensor, values.Len()), values.Type().ByteSize(1)
+	for i := range scalars {
+		if texts, err := tensor.Data[string](values); err == nil {
+			scalars[i] = tensor.New("", texts[i:i+1])
+		} else {
+			scalars[i] = tensor.FromBytes("", values.Type(), values.Bytes()[i*size:(i+1)*size])
+		}
+	}
+	items, err := encodeItems("", held, scalars...)
+	return b.block(5, items), err
+}

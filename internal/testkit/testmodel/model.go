@@ -20,6 +20,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -75,17 +76,13 @@ type Function struct {
 // Bytes returns the content of the model's .onnx file.
 func (m Model) Bytes() []byte {
 	opsets := m.opsets()
-	b := message{}.int(1, int64(cmp.Or(m.IRVersion, DefaultIRVersion))).
-		optionalString(2, m.Producer).optionalString(3, m.ProducerVersion).optionalString(4, m.Domain)
-	if m.Version != 0 {
-		b = b.int(5, m.Version)
+	model := onnxfile.Model{
+		IRVersion: int64(cmp.Or(m.IRVersion, DefaultIRVersion)), Opsets: opsets, Graph: m.build(),
+		Functions: each(m.Functions, func(f Function) *onnxfile.Function { return f.build(opsets) }),
 	}
-	b = b.optionalString(6, m.Doc).bytes(7, m.encode())
-	b = repeated(b, 8, opsets, identity)
-	for _, key := range slices.Sorted(maps.Keys(m.Metadata)) {
-		b = b.bytes(14, keyValue(key, m.Metadata[key]))
-	}
-	return repeated(b, 25, m.Functions, func(f Function) message { return f.encode(opsets) })
+	return model.Encode(onnxfile.Metadata{
+		Producer: m.Producer, ProducerVersion: m.ProducerVersion, Domain: m.Domain, Version: m.Version, Doc: m.Doc, Properties: m.Metadata,
+	})
 }
 
 // Write writes the model and its Files to a new temporary folder, and returns the model's path.
@@ -127,30 +124,27 @@ func (m Model) WithExternalData(location string, align int) Model {
 	return m
 }
 
-func (m Model) opsets() []message {
+func (m Model) opsets() []onnxfile.Opset {
 	versions := map[string]int{"": DefaultOpset}
 	for _, f := range m.Functions {
 		versions[f.Domain] = cmp.Or(versions[f.Domain], 1)
 	}
 	maps.Copy(versions, m.Opsets)
-	var opsets []message
-	for _, domain := range slices.Sorted(maps.Keys(versions)) {
-		opsets = append(opsets, message{}.string(1, domain).int(2, int64(versions[domain])))
-	}
-	return opsets
+	return each(slices.Sorted(maps.Keys(versions)), func(domain string) onnxfile.Opset {
+		return onnxfile.Opset{Domain: domain, Version: int64(versions[domain])}
+	})
 }
 
-func (g Graph) encode() message {
-	b := repeated(nil, 1, g.Nodes, Node.encode).string(2, cmp.Or(g.Name, "graph"))
-	b = repeated(b, 5, g.Initializers, encodeTensor)
-	b = repeated(b, 5, g.External, External.encode)
-	b = repeated(b, 11, g.Inputs, func(s tensor.Spec) message {
+func (g Graph) build() *onnxfile.Graph {
+	inputs := each(g.Inputs, func(s tensor.Spec) tensor.Spec {
 		s.Optional = s.Optional && !g.initializes(s.Name)
-		return encodeValueInfo(s)
+		return s
 	})
-	b = repeated(b, 12, g.Outputs, encodeValueInfo)
-	b = repeated(b, 13, g.ValueInfo, encodeValueInfo)
-	return repeated(b, 15, g.Sparse, Sparse.encode)
+	return &onnxfile.Graph{
+		Name: cmp.Or(g.Name, "graph"), Nodes: each(g.Nodes, Node.build), Inputs: inputs, Outputs: g.Outputs, ValueInfo: g.ValueInfo,
+		Initializers:       append(each(g.Initializers, constant), each(g.External, External.build)...),
+		SparseInitializers: each(g.Sparse, Sparse.build),
+	}
 }
 
 func (g Graph) initializes(name string) bool {
@@ -158,10 +152,11 @@ func (g Graph) initializes(name string) bool {
 		slices.ContainsFunc(g.External, func(e External) bool { return e.Tensor.Name() == name })
 }
 
-func (f Function) encode(opsets []message) message {
-	b := message{}.string(1, f.Name).strings(4, f.Inputs).strings(5, f.Outputs).strings(6, f.Attributes)
-	b = repeated(b, 7, f.Nodes, Node.encode)
-	return repeated(b, 9, opsets, identity).string(10, f.Domain)
+func (f Function) build(opsets []onnxfile.Opset) *onnxfile.Function {
+	return &onnxfile.Function{
+		Name: f.Name, Domain: f.Domain, Inputs: f.Inputs, Outputs: f.Outputs, Attributes: f.Attributes,
+		Nodes: each(f.Nodes, Node.build), Opsets: opsets,
+	}
 }
 
 func writeFile(tb testing.TB, path string, data []byte) {

@@ -3,6 +3,7 @@ package testmodel
 import (
 	"strings"
 
+	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -42,119 +43,93 @@ func names(list string) []string {
 	return fields
 }
 
-func (n Node) encode() message {
-	b := message{}.strings(1, n.Inputs).strings(2, n.Outputs).optionalString(3, n.Name).string(4, n.Op)
-	return repeated(b, 5, n.Attributes, Attribute.encode).optionalString(7, n.Domain)
+func (n Node) build() *onnxfile.Node {
+	return &onnxfile.Node{
+		Name: n.Name, OpType: n.Op, Domain: n.Domain, Inputs: n.Inputs, Outputs: n.Outputs,
+		Attributes: each(n.Attributes, func(a Attribute) *Attribute { return &a }),
+	}
 }
 
 // Attribute is a named constant of a node.
-type Attribute struct {
-	name  string
-	kind  attributeKind
-	value message
-}
-
-type attributeKind int64
-
-const (
-	kindFloat attributeKind = iota + 1
-	kindInt
-	kindString
-	kindTensor
-	kindGraph
-	kindFloats
-	kindInts
-	kindStrings
-	kindTensors
-	kindGraphs
-	kindSparse
-	kindSparses
-	kindType
-	kindTypes
-)
-
-func (a Attribute) encode() message {
-	return append(message{}.string(1, a.name), a.value...).int(20, int64(a.kind))
-}
+type Attribute = onnxfile.Attribute
 
 // Float returns an attribute that holds a float.
 func Float(name string, v float32) Attribute {
-	return Attribute{name, kindFloat, message{}.float(2, v)}
+	return Attribute{Name: name, Type: onnxfile.AttrFloat, Float: v}
 }
 
 // Int returns an attribute that holds an integer.
-func Int(name string, v int) Attribute { return Attribute{name, kindInt, message{}.int(3, int64(v))} }
+func Int(name string, v int) Attribute {
+	return Attribute{Name: name, Type: onnxfile.AttrInt, Int: int64(v)}
+}
 
 // String returns an attribute that holds a string.
-func String(name, v string) Attribute { return Attribute{name, kindString, message{}.string(4, v)} }
+func String(name, v string) Attribute {
+	return Attribute{Name: name, Type: onnxfile.AttrString, String: v}
+}
 
 // Tensor returns an attribute that holds a tensor.
 func Tensor(name string, v tensor.Tensor) Attribute {
-	return Attribute{name, kindTensor, message{}.bytes(5, encodeTensor(v))}
+	return Attribute{Name: name, Type: onnxfile.AttrTensor, Tensor: constant(v)}
 }
 
 // ExternalTensor returns an attribute that holds a tensor whose data is in another file.
 func ExternalTensor(name string, v External) Attribute {
-	return Attribute{name, kindTensor, message{}.bytes(5, v.encode())}
+	return Attribute{Name: name, Type: onnxfile.AttrTensor, Tensor: v.build()}
 }
 
 // Subgraph returns an attribute that holds a graph.
 func Subgraph(name string, v Graph) Attribute {
-	return Attribute{name, kindGraph, message{}.bytes(6, v.encode())}
+	return Attribute{Name: name, Type: onnxfile.AttrGraph, Graph: v.build()}
 }
 
 // SparseTensor returns an attribute that holds a sparse tensor.
 func SparseTensor(name string, v Sparse) Attribute {
-	return Attribute{name, kindSparse, message{}.bytes(22, v.encode())}
+	return Attribute{Name: name, Type: onnxfile.AttrSparseTensor, SparseTensor: v.build()}
 }
 
 // Type returns an attribute that holds the type of v.
 func Type(name string, v tensor.Spec) Attribute {
-	return Attribute{name, kindType, message{}.bytes(14, encodeType(v))}
+	return Attribute{Name: name, Type: onnxfile.AttrTypeSpec, TypeSpec: &v}
 }
 
 // Floats returns an attribute that holds floats.
 func Floats(name string, values ...float32) Attribute {
-	var b message
-	for _, v := range values {
-		b = b.float(7, v)
-	}
-	return Attribute{name, kindFloats, b}
+	return Attribute{Name: name, Type: onnxfile.AttrFloats, Floats: values}
 }
 
 // Ints returns an attribute that holds integers.
 func Ints(name string, values ...int) Attribute {
-	return Attribute{name, kindInts, message{}.ints(8, values)}
+	return Attribute{Name: name, Type: onnxfile.AttrInts, Ints: each(values, func(v int) int64 { return int64(v) })}
 }
 
 // Strings returns an attribute that holds strings.
 func Strings(name string, values ...string) Attribute {
-	return Attribute{name, kindStrings, message{}.strings(9, values)}
+	return Attribute{Name: name, Type: onnxfile.AttrStrings, Strings: values}
 }
 
 // Tensors returns an attribute that holds tensors.
 func Tensors(name string, values ...tensor.Tensor) Attribute {
-	return Attribute{name, kindTensors, repeated(nil, 10, values, encodeTensor)}
+	return Attribute{Name: name, Type: onnxfile.AttrTensors, Tensors: each(values, constant)}
 }
 
 // Subgraphs returns an attribute that holds graphs.
 func Subgraphs(name string, values ...Graph) Attribute {
-	return Attribute{name, kindGraphs, repeated(nil, 11, values, Graph.encode)}
+	return Attribute{Name: name, Type: onnxfile.AttrGraphs, Graphs: each(values, Graph.build)}
 }
 
 // SparseTensors returns an attribute that holds sparse tensors.
 func SparseTensors(name string, values ...Sparse) Attribute {
-	return Attribute{name, kindSparses, repeated(nil, 23, values, Sparse.encode)}
+	return Attribute{Name: name, Type: onnxfile.AttrSparseTensors, SparseTensors: each(values, Sparse.build)}
 }
 
 // Types returns an attribute that holds the types of values.
 func Types(name string, values ...tensor.Spec) Attribute {
-	return Attribute{name, kindTypes, repeated(nil, 15, values, encodeType)}
+	return Attribute{Name: name, Type: onnxfile.AttrTypeSpecs, TypeSpecs: values}
 }
 
 // Ref returns an attribute with the name and kind of like, for a node in a [Function], that
 // takes its value from the function's own attribute called target.
 func Ref(like Attribute, target string) Attribute {
-	like.value = message{}.string(21, target)
-	return like
+	return Attribute{Name: like.Name, Type: like.Type, Ref: target}
 }
