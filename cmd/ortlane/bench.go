@@ -117,9 +117,9 @@ func (a *app) bench(cmd *cobra.Command, path string, o *benchOptions) (err error
 	}
 	r := &benchReport{Version: reportVersion, Path: path, Cores: goruntime.GOMAXPROCS(0), Requests: s.report(), Rate: o.rate}
 	status := newStatus(cmd.ErrOrStderr())
-	status.progress(func() string { return fmt.Sprintf("warming up for %v, then measuring for %v", o.warmUp, o.duration) })
+	status.Show(func() string { return fmt.Sprintf("warming up for %v, then measuring for %v", o.warmUp, o.duration) })
 	err = r.measure(cmd.Context(), model, s, o)
-	if status.clear(); err != nil {
+	if status.Clear(); err != nil {
 		return s.explain(err)
 	}
 	if err := o.form.write(cmd.OutOrStdout(), r); err != nil || r.Unanswered == 0 {

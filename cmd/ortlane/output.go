@@ -16,8 +16,8 @@ import (
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/npy"
-	"github.com/ortlane/ortlane/internal/atomicfile"
 	"github.com/ortlane/ortlane/runtime/tensor"
+	"github.com/ortlane/ortlane/x/atomicfile"
 )
 
 // outputFlags say where answers go.

@@ -107,8 +107,10 @@ func (a *app) run(cmd *cobra.Command, name string, o *runOptions) (err error) {
 		p.status.note(fmt.Sprintf("type a line of JSON with %s for each request; Ctrl+D ends", format.Names(in.flags.schema.Required())))
 	}
 	// Answers that go to the terminal, if only through a pipe, would garble the line of progress.
-	p.status.live = p.status.live && !typed && (len(out.files) > 0 || statOf(cmd.OutOrStdout()) != nil)
-	defer p.status.clear()
+	if typed || len(out.files) == 0 && statOf(cmd.OutOrStdout()) == nil {
+		p.status.Hide()
+	}
+	defer p.status.Clear()
 	if err := p.run(cmd.Context()); err != nil {
 		return err
 	}
@@ -146,7 +148,7 @@ type pump struct {
 	target
 	in           *input
 	out          *output
-	status       *status
+	status       status
 	done, failed int
 }
 
@@ -210,7 +212,7 @@ func (p *pump) drain(ctx context.Context, results <-chan runtime.Result[format.R
 			if err := p.out.flush(); err != nil {
 				return err
 			}
-			p.status.progress(func() string {
+			p.status.Show(func() string {
 				return fmt.Sprintf("%d requests, %d failed, %.0f a second", p.done, p.failed, float64(p.done)/time.Since(start).Seconds())
 			})
 		}

@@ -1,17 +1,16 @@
 package main
 
 import (
-	"fmt"
 	"io"
 	"os"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/ortlane/ortlane/x/progress"
 )
 
 // printable escapes what a terminal would obey rather than show, line ends included.
@@ -44,43 +43,8 @@ func isTerminal[Stream any](stream Stream) bool {
 }
 
 // status writes notes to standard error, and a line of progress if that is a terminal.
-type status struct {
-	out  io.Writer
-	live bool
+type status struct{ *progress.Line }
 
-	mu    sync.Mutex
-	shown int // the width of the line of progress
-	due   time.Time
-}
+func newStatus(stderr io.Writer) status { return status{progress.New(stderr, 0)} }
 
-func newStatus(stderr io.Writer) *status { return &status{out: stderr, live: isTerminal(stderr)} }
-
-func (s *status) note(text string) {
-	s.clear()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	fmt.Fprintln(s.out, "ortlane:", printable(text))
-}
-
-// progress shows what text returns, a few times a second at most.
-func (s *status) progress(text func() string) {
-	if !s.live {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if now := time.Now(); now.After(s.due) {
-		line := text()
-		fmt.Fprintf(s.out, "\r%-*s", s.shown, line)
-		s.shown, s.due = utf8.RuneCountInString(line), now.Add(100*time.Millisecond)
-	}
-}
-
-func (s *status) clear() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.shown > 0 {
-		fmt.Fprintf(s.out, "\r%*s\r", s.shown, "")
-		s.shown = 0
-	}
-}
+func (s status) note(text string) { s.Printf("ortlane: %s", printable(text)) }

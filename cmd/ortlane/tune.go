@@ -115,7 +115,7 @@ func (a *app) tune(cmd *cobra.Command, path string, o *tuneOptions) (err error) 
 	}
 	search, status, loads := o.search(stats), newStatus(cmd.ErrOrStderr()), 0
 	search.Load = func(setting tune.Setting) (tune.Subject, error) {
-		status.progress(func() string {
+		status.Show(func() string {
 			step := "confirming"
 			if all := len(search.Layouts) + len(search.Batches) - 1; loads < all {
 				step = fmt.Sprintf("trying %d of %d", loads+1, all)
@@ -127,7 +127,7 @@ func (a *app) tune(cmd *cobra.Command, path string, o *tuneOptions) (err error) 
 		return subject{loadgen.Load{Model: model, Requests: s.requests}, model}, err
 	}
 	tried, best, err := search.Run(cmd.Context())
-	if status.clear(); err != nil {
+	if status.Clear(); err != nil {
 		return s.explain(err)
 	}
 

@@ -23,7 +23,7 @@ type embedder struct {
 	tokenVectors string // the output with a vector for each token
 }
 
-func loadEmbedder(ctx context.Context, rt *runtime.Runtime, name string, status *progress) (*embedder, error) {
+func loadEmbedder(ctx context.Context, rt *runtime.Runtime, name string, status *status) (*embedder, error) {
 	files := hub.FromEnv()
 	files.Progress = status.download
 	modelPath, err := files.File(ctx, name, "onnx/model.onnx")
@@ -49,7 +49,7 @@ func loadEmbedder(ctx context.Context, rt *runtime.Runtime, name string, status 
 		if model, err = rt.Load(ctx, modelPath, runtime.ModelConfig{}); err != nil {
 			return nil, err
 		}
-		status.printf("Running without padding: %v", padErr)
+		status.Printf("Running without padding: %v", padErr)
 	}
 	outputs := model.Outputs()
 	i := slices.IndexFunc(outputs, func(s tensor.Spec) bool { return s.Type == tensor.Float32 && len(s.Shape) == 3 })

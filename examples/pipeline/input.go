@@ -19,7 +19,7 @@ import (
 const maxLineBytes = 64 << 20
 
 // lines yields the lines of a text file that are not blank.
-func lines(file io.Reader, status *progress) source {
+func lines(file io.Reader, status *status) source {
 	return func(ctx context.Context) iter.Seq2[string, error] {
 		return func(yield func(string, error) bool) {
 			// A read from a terminal cannot be cancelled, but one from this pipe can. The copying
@@ -40,7 +40,7 @@ func lines(file io.Reader, status *progress) source {
 				line := scanner.Text()
 				if !warned && !utf8.ValidString(line) {
 					warned = true
-					status.printf("Warning: line %d is not valid UTF-8. Such bytes are ignored, here and later: save the file as UTF-8 to keep them.", number)
+					status.Printf("Warning: line %d is not valid UTF-8. Such bytes are ignored, here and later: save the file as UTF-8 to keep them.", number)
 				}
 				if strings.TrimSpace(line) != "" && !yield(line, nil) {
 					return

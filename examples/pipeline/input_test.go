@@ -15,7 +15,7 @@ import (
 
 func readLines(t *testing.T, r io.Reader) (texts []string, warnings string, err error) {
 	var status strings.Builder
-	for text, err := range lines(r, newProgress(&status))(t.Context()) {
+	for text, err := range lines(r, newStatus(&status))(t.Context()) {
 		if err != nil {
 			return texts, status.String(), err
 		}

@@ -75,8 +75,8 @@ func run(ctx context.Context, opts options, std streams) (err error) {
 	if err != nil {
 		return err
 	}
-	status := newProgress(std.err)
-	defer status.clear()
+	status := newStatus(std.err)
+	defer status.Clear()
 
 	// Files come first, so that a mistyped name is reported before any download.
 	var texts source = godocs.Paragraphs
@@ -121,13 +121,13 @@ func run(ctx context.Context, opts options, std streams) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := out.commit(); err != nil {
+	if err := out.commit(ctx); err != nil {
 		return err
 	}
-	status.clear()
+	status.Clear()
 	switch {
 	case opts.query == "" && opts.out == "":
-		status.printf("Nothing was kept: -out saves the embeddings, and -query searches them.")
+		status.Printf("Nothing was kept: -out saves the embeddings, and -query searches them.")
 	case opts.query != "" && out.isStandard:
 		best.print(std.err, opts.query)
 	case opts.query != "":

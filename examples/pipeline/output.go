@@ -1,21 +1,22 @@
 package main
 
 import (
-	"crypto/rand"
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
+
+	"github.com/ortlane/ortlane/x/atomicfile"
 )
 
 // output writes JSON Lines. A file is written under another name until it is whole.
 type output struct {
 	encoder    *json.Encoder // nil writes nothing
 	isStandard bool
-	file       *os.File
-	finalPath  string // "" if file is written in place
+	file       *atomicfile.File // nil for standard output
 }
 
 func createOutput(path string, in *os.File, stdout io.Writer) (*output, error) {
@@ -26,25 +27,17 @@ func createOutput(path string, in *os.File, stdout io.Writer) (*output, error) {
 	if path == "-" {
 		existing = describe(stdout)
 	}
-	regular := existing != nil && existing.Mode().IsRegular()
 	switch {
-	case regular && os.SameFile(existing, describe(in)):
+	case existing != nil && existing.Mode().IsRegular() && os.SameFile(existing, describe(in)):
 		return nil, fmt.Errorf("-out %s is the input file: choose another name", path)
 	case path == "-" || os.SameFile(existing, describe(stdout)):
 		return &output{encoder: newEncoder(stdout), isStandard: true}, nil
-	case existing != nil && !regular: // a pipe or a device, which must not be replaced
-		file, err := os.OpenFile(path, os.O_WRONLY, 0)
-		return &output{encoder: newEncoder(file), file: file}, err
 	}
-	mode := os.FileMode(0o666)
-	if target, err := filepath.EvalSymlinks(path); err == nil && regular {
-		path, mode = target, existing.Mode().Perm()
-	}
-	file, err := os.OpenFile(path+"."+rand.Text()[:6]+".partial", os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	file, err := atomicfile.Create(path)
 	if err != nil {
-		return nil, fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
+		return nil, fmt.Errorf("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err))
 	}
-	return &output{encoder: newEncoder(file), file: file, finalPath: path}, nil
+	return &output{encoder: newEncoder(file), file: file}, nil
 }
 
 // describe returns nil unless stream is an open file.
@@ -68,22 +61,16 @@ func (o *output) write(r record) error {
 }
 
 // commit gives the file its name.
-func (o *output) commit() error {
-	if o.finalPath == "" {
+func (o *output) commit(ctx context.Context) error {
+	if o.file == nil {
 		return nil
 	}
-	if err := errors.Join(o.file.Sync(), o.file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(o.file.Name(), o.finalPath)
+	return o.file.Commit(ctx)
 }
 
 // discard removes what was not committed.
 func (o *output) discard() {
 	if o.file != nil {
-		o.file.Close()
-	}
-	if o.finalPath != "" {
-		os.Remove(o.file.Name())
+		_ = o.file.Discard() // there is already an error to report
 	}
 }

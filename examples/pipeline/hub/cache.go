@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/ortlane/ortlane/x/atomicfile"
 )
 
 // repo is a repository's part of the cache. It keeps each file's content in blobs/HASH, links
@@ -76,14 +78,12 @@ func writeAtomically(path string, write func(*os.File) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.incomplete")
+	file, err := atomicfile.Replace(path, 0o644) // readable in a shared cache
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
-	_ = file.Chmod(0o644) // for shared caches; some file systems have no modes
-	if err := errors.Join(write(file), file.Sync(), file.Close()); err != nil {
-		return err
+	if err = write(file.File); err == nil {
+		err = file.Commit(context.Background()) // what is whole is worth keeping, also after a cancellation
 	}
-	return os.Rename(file.Name(), path)
+	return errors.Join(err, file.Discard())
 }

@@ -1,4 +1,6 @@
 // Package atomicfile writes a file that appears under its name whole or not at all.
+//
+// It is public so that the command and the examples can share it. It is outside ortlane's API, and may change.
 package atomicfile
 
 import (
@@ -22,35 +24,41 @@ type File struct {
 // Create starts a file. It follows a symbolic link, and keeps the permissions of a file that it replaces.
 func Create(path string) (*File, error) {
 	old, err := os.Stat(path)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-	case err != nil:
+	if errors.Is(err, fs.ErrNotExist) {
+		return createBeside(path, 0o666)
+	}
+	if err != nil {
 		return nil, err
-	default:
-		// Opening also refuses a folder, and a read-only file that a rename would replace.
-		file, err := os.OpenFile(path, os.O_WRONLY, 0)
-		if err != nil {
-			return nil, err
-		}
-		if !old.Mode().IsRegular() {
-			return &File{File: file}, nil
-		}
-		_ = file.Close() // nothing was written
-		if path, err = filepath.EvalSymlinks(path); err != nil {
-			return nil, err
-		}
 	}
+	// Opening also refuses a folder, and a read-only file that a rename would replace.
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return nil, err
+	}
+	if !old.Mode().IsRegular() {
+		return &File{File: file}, nil
+	}
+	_ = file.Close() // nothing was written
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return nil, err
+	}
+	return Replace(path, old.Mode().Perm())
+}
+
+// Replace starts a file with the given permissions, which takes the place of whatever is at path.
+func Replace(path string, mode fs.FileMode) (*File, error) {
+	f, err := createBeside(path, mode)
+	if err == nil {
+		_ = f.Chmod(mode) // undoes the umask; some file systems have no modes
+	}
+	return f, err
+}
+
+func createBeside(path string, mode fs.FileMode) (*File, error) {
 	name := filepath.Join(filepath.Dir(path), fmt.Sprintf(".%.40s.%.8s.partial", filepath.Base(path), rand.Text()))
-	mode := fs.FileMode(0o666)
-	if old != nil {
-		mode = old.Mode().Perm()
-	}
-	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return nil, &fs.PathError{Op: "create", Path: path, Err: errors.Unwrap(err)}
-	}
-	if old != nil {
-		_ = file.Chmod(mode) // undoes the umask; some file systems have no modes
 	}
 	return &File{File: file, destination: path}, nil
 }
