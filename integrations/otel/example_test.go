@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"log"
 
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel"
 
 	ortotel "github.com/ortlane/ortlane/integrations/otel"
 	"github.com/ortlane/ortlane/internal/testkit/testmodel"
@@ -15,8 +14,7 @@ import (
 )
 
 func ExampleNewTracer() {
-	recorder := tracetest.NewSpanRecorder() // A service exports its spans instead.
-	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder))
+	provider := otel.GetTracerProvider() // A service sets this up with the SDK and an exporter.
 
 	ctx := context.Background()
 	rt, err := runtime.Open(ctx, runtime.Config{Download: true, Tracer: ortotel.NewTracer(provider)})
@@ -27,15 +25,13 @@ func ExampleNewTracer() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if _, err := model.Infer(ctx, tensor.New("x", make([]float32, 64), 1, 64)); err != nil {
+	// This makes the spans ortlane.Infer and ortlane.batch, under any span in ctx.
+	outputs, err := model.Infer(ctx, tensor.New("x", make([]float32, 64), 1, 64))
+	if err != nil {
 		log.Fatal(err)
 	}
 	rt.Close()
 
-	for _, span := range recorder.Ended() {
-		fmt.Println(span.Name(), "with", len(span.Links()), "link")
-	}
-	// Output:
-	// ortlane.Infer with 1 link
-	// ortlane.batch with 1 link
+	fmt.Println(outputs[0].Shape())
+	// Output: [1 1]
 }
