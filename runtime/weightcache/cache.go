@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"github.com/puzpuzpuz/xsync/v3"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ortlane/ortlane/runtime/internal/catch"
 )
@@ -37,8 +38,8 @@ type key struct {
 // entry is one mapping, or the place held for one that is being made.
 type entry struct {
 	key  key
-	refs int           // changed only inside entries.Compute for key, so a lookup never meets a dying entry
-	turn chan struct{} // held to make or check the mapping, which is too slow for Compute
+	refs int                 // changed only inside entries.Compute for key, so a lookup never meets a dying entry
+	turn *semaphore.Weighted // held to make or check the mapping, which is too slow for Compute
 	*mapping
 }
 
@@ -83,7 +84,7 @@ func acquire(ctx context.Context, name string, k key, src source) (*File, error)
 	for ctx.Err() == nil {
 		e, _ := entries.Compute(k, func(e *entry, found bool) (*entry, bool) {
 			if !found {
-				e = &entry{key: k, turn: make(chan struct{}, 1)}
+				e = &entry{key: k, turn: semaphore.NewWeighted(1)}
 			}
 			e.refs++
 			return e, false
@@ -103,12 +104,10 @@ func acquire(ctx context.Context, name string, k key, src source) (*File, error)
 // fill makes e's mapping unless it exists. Callers take turns, so that one's
 // failure or cancellation is not another's.
 func (e *entry) fill(ctx context.Context, src source) error {
-	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := e.turn.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer e.turn.Release(1)
 	if e.mapping != nil {
 		switch same, err := src.matches(ctx, e.mapping); {
 		case err != nil:

@@ -151,21 +151,23 @@ func TestVerifyNoticesAWrite(t *testing.T) {
 }
 
 func TestCopyLeavesNoFileAndNeedsNoDisk(t *testing.T) {
-	defer func(old func() []string) { copyFolders = old }(copyFolders)
-	path, good := write(t, noise(1)), t.TempDir()
-	unwritable := path // Not even root can make a file in a file.
+	data, good := noise(1), t.TempDir()
+	unwritable := write(t, nil) // Not even root can make a file in a file.
 	for _, folders := range [][]string{{unwritable, good}, {unwritable}} {
-		copyFolders = func() []string { return folders }
-		f := open(t, Snapshot, path)
-		f.Trim()
-		holds(t, f, noise(1))
-		if got, want := ReadStats().BytesInMemory > 0, len(folders) == 1 || !onDisk(good); got != want {
-			t.Errorf("with the folders %v, in memory is %v", folders, got)
+		m, err := content{bytes.NewReader(data), int64(len(data))}.copyTo(t.Context(), folders)
+		must(t, err)
+		m.trim()
+		if !bytes.Equal(m.data, data) || m.inMemory != (len(folders) == 1 || !onDisk(good)) {
+			t.Errorf("with the folders %v, the copy differs, or in memory is wrongly %v", folders, m.inMemory)
 		}
-		must(t, f.Close())
+		must(t, m.unmap())
 	}
 	if left, err := os.ReadDir(good); err != nil || len(left) > 0 {
 		t.Errorf("left %v: %v", left, err)
+	}
+	holds(t, open(t, Snapshot, write(t, data[:100])), data[:100])
+	if got := ReadStats().BytesInMemory; got != 100 {
+		t.Errorf("a small copy counts as %d bytes in memory", got)
 	}
 }
 

@@ -25,7 +25,7 @@ type content struct {
 }
 
 // copyFolders lists where copies may be kept, best first.
-var copyFolders = func() []string {
+func copyFolders() []string {
 	folders := append([]string{os.TempDir()}, systemTempFolders...)
 	if cache, err := os.UserCacheDir(); err == nil {
 		folders = append(folders, cache)
@@ -33,12 +33,15 @@ var copyFolders = func() []string {
 	return folders
 }
 
-func (c content) load(ctx context.Context) (*mapping, error) {
+func (c content) load(ctx context.Context) (*mapping, error) { return c.copyTo(ctx, copyFolders()) }
+
+// copyTo keeps the copy in the first of folders that takes it, or else in memory.
+func (c content) copyTo(ctx context.Context, folders []string) (*mapping, error) {
 	if c.size == 0 {
 		return &mapping{}, nil
 	}
 	if c.size >= smallCopy {
-		for _, folder := range copyFolders() {
+		for _, folder := range folders {
 			// A folder may be read-only or full. An error of the source recurs below.
 			if m, err := c.copyToDisk(ctx, folder); err == nil {
 				return m, nil

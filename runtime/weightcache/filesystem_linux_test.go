@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -40,11 +41,12 @@ func mountXFS(t *testing.T) string {
 }
 
 func TestASnapshotIsAReflinkWhereItCanBe(t *testing.T) {
-	defer func(old func() []string) { copyFolders = old }(copyFolders)
-	copyFolders = func() []string { return nil } // A copy would have to be in memory.
 	path := mountXFS(t)
 	f := open(t, Open, path)
-	if stats := ReadStats(); stats.Copies != 1 || stats.BytesInMemory != 0 {
+	// Only a reflink lies beside its source. Linux calls a file without a name #INODE.
+	mapped, err := os.ReadFile("/proc/self/maps")
+	must(t, err)
+	if stats := ReadStats(); stats.Copies != 1 || !strings.Contains(string(mapped), filepath.Dir(path)+"/#") {
 		t.Errorf("want a reflink, got %+v", stats)
 	}
 	must(t, os.WriteFile(path, noise(2)[:100], 0o600))

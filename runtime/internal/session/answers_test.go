@@ -194,11 +194,10 @@ func TestLargeConstantThatShapeInferenceReads(t *testing.T) {
 }
 
 func TestHugeMisalignedWeightIsRealigned(t *testing.T) {
-	defer func(old int) { minRealignedBytes = old }(minRealignedBytes)
-	minRealignedBytes = 4 * side * side
 	model, x := graph(tensor.List{tensor.New("odd", []int8{1}, 1), square(1, "w")}, tm.Op("MatMul", "x w", "y")), square(7, "x")
 	src := Source{Path: model.WithExternalData("w.bin", 1).Write(t)}
 	m := open(t, src, WeightOptions{})
+	must(t, m.version.writeStub(t.Context(), 4*side*side)) // as if the weight were huge
 	answers(t, start(t, m), plainAnswer(t, src.Path, x), x)
 	if w := m.version.fixed[0]; tensor.FromBytes("", w.tensor.Type, w.data, side, side).Err() != nil || open(t, src, WeightOptions{}).version != m.version {
 		t.Error("the weight is still misaligned, or its copy is not shared")

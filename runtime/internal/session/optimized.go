@@ -9,6 +9,8 @@ import (
 	"reflect"
 	"slices"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
@@ -26,10 +28,10 @@ const (
 // container cannot hold. It is the model as ORT saves it after optimising, and is
 // made only when a second session is wanted, so that a lone one never pays for it.
 type optimizedModel struct {
-	turn     chan struct{} // guards the rest
-	settings string        // those that it was made under, or tried to be
-	version  *version      // nil if that failed
-	specs    []tensor.Spec // the signature before saving
+	turn     *semaphore.Weighted // guards the rest
+	settings string              // those that it was made under, or tried to be
+	version  *version            // nil if that failed
+	specs    []tensor.Spec       // the signature before saving
 }
 
 // rewritesMuch reports whether the model is a plain graph in which convolutions,
@@ -86,12 +88,10 @@ func signature(s *cgo.Session) []tensor.Spec {
 
 func (v *version) optimizedFor(ctx context.Context, env *cgo.Env, settings cgo.SessionOptions, graph guard.Graph) (*version, []tensor.Spec) {
 	o := v.optimized
-	select {
-	case o.turn <- struct{}{}:
-		defer func() { <-o.turn }()
-	case <-ctx.Done():
+	if o.turn.Acquire(ctx, 1) != nil {
 		return nil, nil
 	}
+	defer o.turn.Release(1)
 	key := fmt.Sprint(settings.Optimization, settings.Config, graph)
 	if o.settings == "" {
 		err := v.saveOptimized(ctx, env, settings, graph)

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
@@ -54,7 +56,7 @@ const maxStubBytes = math.MaxInt32
 
 // minRealignedBytes is the size from which a misaligned weight is mapped from an
 // aligned copy. ORT makes a passing copy of smaller ones, but cannot above 2 GiB.
-var minRealignedBytes = 1 << 30
+const minRealignedBytes = 1 << 30
 
 func openVersion(ctx context.Context, src Source, w WeightOptions) (*version, error) {
 	file, err := src.openModel(ctx)
@@ -114,9 +116,9 @@ func (v *version) read(ctx context.Context, src Source) (err error) {
 	}
 	v.weightBytes += listedWeightBytes(v.parsed)
 	if rewritesMuch(v.parsed, v.weightBytes) {
-		v.optimized = &optimizedModel{turn: make(chan struct{}, 1)}
+		v.optimized = &optimizedModel{turn: semaphore.NewWeighted(1)}
 	}
-	return v.writeStub(ctx)
+	return v.writeStub(ctx, minRealignedBytes)
 }
 
 // listedWeightBytes returns the size of the lists in attributes, which is where trees and
@@ -164,15 +166,15 @@ func (v *version) locate(t *onnxfile.Tensor) (file *weightcache.File, offset int
 	return file, w.Offset, data, err
 }
 
-func (v *version) writeStub(ctx context.Context) (err error) {
-	v.buffers = map[string][]byte{}
+func (v *version) writeStub(ctx context.Context, realignFrom int) (err error) {
+	v.fixed, v.buffers = nil, map[string][]byte{}
 	edits := map[*onnxfile.Tensor]onnxfile.Edit{}
 	for _, w := range planWeights(v.parsed) {
 		file, offset, data, err := v.locate(w.tensor)
 		if err != nil {
 			return err
 		}
-		if width := int64(w.tensor.Type.ByteSize(1)); len(data) >= minRealignedBytes && offset%width != 0 {
+		if width := int64(w.tensor.Type.ByteSize(1)); len(data) >= realignFrom && offset%width != 0 {
 			if file, err = weightcache.Copy(ctx, file.Name(), bytes.NewReader(data), int64(len(data))); err != nil {
 				return fmt.Errorf("aligning tensor %q: %w", w.name, err)
 			}

@@ -131,8 +131,7 @@ type transposed struct {
 	block, unread []byte
 }
 
-// blockBytes is a variable so that tests can cross the end of a block.
-var blockBytes = 16 << 20
+const blockBytes = 16 << 20
 
 func (t *transposed) Read(p []byte) (int, error) {
 	if len(t.unread) == 0 {

@@ -2,6 +2,7 @@ package npy
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"maps"
@@ -62,9 +63,23 @@ func fromNumPy(tb testing.TB) map[string][]byte {
 	return files
 }
 
+func TestAFortranArrayOfSeveralBlocks(t *testing.T) {
+	// Few rows are read in one pass over the file, and many with a call for each column.
+	for _, rows := range []int{500, 5000} {
+		columns := blockBytes/8/rows + 100
+		stored, want := make([]byte, 8*rows*columns), make([]byte, 8*rows*columns)
+		for i := range rows * columns {
+			binary.NativeEndian.PutUint64(want[8*i:], uint64(i))
+			binary.NativeEndian.PutUint64(stored[8*(i%columns*rows+i/columns):], uint64(i))
+		}
+		h := header{itemSize: 8, shape: []int{rows, columns}, dataSize: int64(len(stored))}
+		if got, err := io.ReadAll(&transposed{header: h, stored: bytes.NewReader(stored)}); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("%d rows were read wrongly: %v", rows, err)
+		}
+	}
+}
+
 func TestReadsWhatNumPyWrote(t *testing.T) {
-	defer func(old int) { blockBytes = old }(blockBytes)
-	blockBytes = 3 * 6 * 8 // three rows of the Fortran array
 	for path, content := range fromNumPy(t) {
 		spec := tm.Spec("x", tensor.Int64, "n", 2, 3)
 		if strings.Contains(path, "unicode") || strings.Contains(path, "bytes") {
