@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,7 +30,7 @@ type link struct {
 
 	statuses chan nats.Status
 	change   atomic.Pointer[chan struct{}]
-	watched  chan struct{}
+	watching sync.WaitGroup
 }
 
 func newLink(conn *nats.Conn, name string) (*link, error) {
@@ -44,20 +45,19 @@ func newLink(conn *nats.Conn, name string) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &link{conn: conn, js: js, name: name, names: names, statuses: conn.StatusChanged(), watched: make(chan struct{})}
+	l := &link{conn: conn, js: js, name: name, names: names, statuses: conn.StatusChanged()}
 	l.change.Store(new(make(chan struct{})))
-	go func() {
-		defer close(l.watched)
+	l.watching.Go(func() {
 		for range l.statuses {
 			close(*l.change.Swap(new(make(chan struct{}))))
 		}
-	}()
+	})
 	return l, nil
 }
 
 func (l *link) close() {
 	l.conn.RemoveStatusListener(l.statuses)
-	<-l.watched
+	l.watching.Wait()
 }
 
 // changed returns a channel that is closed when the connection is next lost, regained or closed.
