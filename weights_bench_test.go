@@ -95,7 +95,8 @@ func benchmarkLoads(b *testing.B, rt *runtime.Runtime, w *workload.Work) {
 			before, models := privateMiB(b), make([]loaded, loadsAtOnce)
 			for i := range models {
 				start := time.Now()
-				if models[i] = loader.load(); i < 2 || i == loadsAtOnce-1 {
+				models[i] = loader.load()
+				if i < 2 || i == loadsAtOnce-1 {
 					record(fmt.Sprintf("%s-load%d-ms", loader.name, i+1), time.Since(start).Seconds()*1e3)
 				}
 				must(0, w.Check(0, must(models[i].run())(b)))(b)

@@ -91,7 +91,8 @@ func TestAllocatorOwnedOutputAndClearing(t *testing.T) {
 	if names := must(b.OutputNames()); !slices.Equal(names, []string{"y"}) {
 		t.Errorf("got outputs %q", names)
 	}
-	if ok(t, b.ClearOutputs()); len(must(b.OutputValues())) != 0 {
+	ok(t, b.ClearOutputs())
+	if len(must(b.OutputValues())) != 0 {
 		t.Error("an output is left")
 	}
 }
@@ -109,7 +110,8 @@ func TestAnOutputThatIsAnInputKeepsItAlive(t *testing.T) {
 	if left := must(b.Outputs())[0]; !left.IsNone() {
 		t.Errorf("the binding still offers %v, which is the unbound input", left)
 	}
-	if runtime.GC(); watch.Value() == nil {
+	runtime.GC()
+	if watch.Value() == nil {
 		t.Fatal("the input was collected while the output needs it")
 	}
 	ok(t, compare.Tensors(must(out.Tensor("x")), floats("x", slices.Repeat([]float32{3}, 100)...), 0, 0))

@@ -114,7 +114,8 @@ func (l *Library) start(entry unsafe.Pointer) error {
 	}
 	if !filepath.IsAbs(l.path) {
 		var found [4096]C.ORTCHAR_T
-		if C.ortlane_locate(entry, &found[0], C.size_t(len(found))); found[0] != 0 {
+		C.ortlane_locate(entry, &found[0], C.size_t(len(found)))
+		if found[0] != 0 {
 			l.path = goPath(&found[0])
 		}
 	}

@@ -129,7 +129,8 @@ func (o *SessionOptions) applyLibraries(c *calls, ptr *C.OrtSessionOptions) {
 	}
 	for _, provider := range o.Providers {
 		if c.err == nil {
-			if provider.appendTo(c, ptr); c.err != nil {
+			provider.appendTo(c, ptr)
+			if c.err != nil {
 				c.err = fmt.Errorf("execution provider %q: %w", provider.Name, c.err)
 			}
 		}

@@ -119,7 +119,8 @@ func (a *app) bench(cmd *cobra.Command, path string, o *benchOptions) (err error
 	status := newStatus(cmd.ErrOrStderr())
 	status.Show(func() string { return fmt.Sprintf("warming up for %v, then measuring for %v", o.warmUp, o.duration) })
 	err = r.measure(cmd.Context(), model, s, o)
-	if status.Clear(); err != nil {
+	status.Clear()
+	if err != nil {
 		return s.explain(err)
 	}
 	if err := o.form.write(cmd.OutOrStdout(), r); err != nil || r.Unanswered == 0 {

@@ -81,7 +81,8 @@ func TestTune(t *testing.T) {
 		t.Errorf("got %+v", r)
 	}
 	var text page
-	if r.describe(&text); !strings.Contains(text.String(), r.Go) || strings.Count(text.String(), "*") != 2 {
+	r.describe(&text)
+	if !strings.Contains(text.String(), r.Go) || strings.Count(text.String(), "*") != 2 {
 		t.Errorf("the text is\n%s", text.String())
 	}
 	expect(t, exitUnmet, []string{"tune", model, "--p99", "1ns", "--trial", "1ms", "--batching", "off"}, "no setting meets", "a lone request takes")
@@ -93,7 +94,8 @@ func TestPlotKeepsPointsOnTheirSideOfTheTarget(t *testing.T) {
 	var rows, columns []int
 	for _, mark := range []string{"D", "C", "5 ms |---", "B", "A"} {
 		row := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, mark) })
-		if rows = append(rows, row); len(mark) == 1 && row >= 0 {
+		rows = append(rows, row)
+		if len(mark) == 1 && row >= 0 {
 			columns = append(columns, -strings.Index(lines[row], mark))
 		}
 	}

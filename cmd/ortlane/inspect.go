@@ -105,8 +105,10 @@ func (a *app) inspect(cmd *cobra.Command, path string, f *modelFlags) (*inspecti
 	r := &inspection{Version: reportVersion, Path: path}
 	rt, model, err := a.openModel(cmd, path, f)
 	// Loading has the better message for a file that cannot be read.
-	if r.readFile(cmd.Context()); err != nil {
-		if r.Error = err.Error(); r.Graph == nil || cmd.Context().Err() != nil {
+	r.readFile(cmd.Context())
+	if err != nil {
+		r.Error = err.Error()
+		if r.Graph == nil || cmd.Context().Err() != nil {
 			return nil, err
 		}
 		return r, err

@@ -45,7 +45,8 @@ func (f *natsFlags) settings() []natsSetting {
 func (f *natsFlags) register(flags *pflag.FlagSet, help string) {
 	// An unset shell variable must not mean a local run, or the default server.
 	flags.Var(&flagValue{kind: "URL", set: func(text string) error {
-		if f.url = text; strings.Trim(text, ", ") == "" {
+		f.url = text
+		if strings.Trim(text, ", ") == "" {
 			return errors.New("expected a URL such as nats://127.0.0.1:4222")
 		}
 		return nil

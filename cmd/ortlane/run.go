@@ -231,7 +231,8 @@ func (p *pump) write(ctx context.Context, result runtime.Result[format.Record]) 
 	}
 	p.done++
 	if record.Err != nil {
-		if p.failed++; p.failed <= maxErrorNotes || p.out.format != formatJSONL {
+		p.failed++
+		if p.failed <= maxErrorNotes || p.out.format != formatJSONL {
 			p.status.note(fmt.Sprintf("line %d: %v", record.Line, record.Err))
 		} else if p.failed == maxErrorNotes+1 {
 			p.status.note("further errors are in the output only")

@@ -137,11 +137,13 @@ func TestRunAnswersBeforeItsInputEnds(t *testing.T) {
 	lines := bufio.NewScanner(answers)
 	for i := 1; i <= 3; i++ {
 		fmt.Fprintf(feed, "[%d, 5]\n", i)
-		if lines.Scan(); lines.Text() != fmt.Sprintf(`{"y":[[-%d,-5]]}`, i) {
+		lines.Scan()
+		if lines.Text() != fmt.Sprintf(`{"y":[[-%d,-5]]}`, i) {
 			t.Errorf("answer %d is %s", i, lines.Text())
 		}
 	}
-	if _ = feed.Close(); <-code != exitOK {
+	_ = feed.Close()
+	if <-code != exitOK {
 		t.Error("the run failed")
 	}
 }

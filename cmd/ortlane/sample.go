@@ -66,7 +66,8 @@ func namedSizes(text string) (name string, sizes []int, ok bool) {
 	at := strings.LastIndexByte(text, '=')
 	for field := range strings.FieldsFuncSeq(text[at+1:], func(r rune) bool { return strings.ContainsRune("x, ", r) }) {
 		size, err := strconv.Atoi(field)
-		if sizes = append(sizes, size); err != nil || size < 1 {
+		sizes = append(sizes, size)
+		if err != nil || size < 1 {
 			return "", nil, false
 		}
 	}

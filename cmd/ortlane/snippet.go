@@ -115,7 +115,8 @@ func (p *program) input(schema format.Schema, spec tensor.Spec) string {
 	var sizes []string
 	var shape string
 	for _, size := range (guess{}).shape(schema, spec) {
-		if shape += fmt.Sprint(", ", size); size != 1 {
+		shape += fmt.Sprint(", ", size)
+		if size != 1 {
 			sizes = append(sizes, strconv.Itoa(size))
 		}
 	}
@@ -126,7 +127,8 @@ func (p *program) input(schema format.Schema, spec tensor.Spec) string {
 	data := fmt.Sprintf("make([]%s, %s)", element, count)
 	if !format.IsFloat(spec.Type) { // Ones suit token ids and masks alike.
 		one := cmp.Or(map[tensor.Type]string{tensor.Bool: "true", tensor.String: `"1"`}[spec.Type], "1")
-		if data = fmt.Sprintf("[]%s{%s}", element, one); count != "1" {
+		data = fmt.Sprintf("[]%s{%s}", element, one)
+		if count != "1" {
 			p.use("slices")
 			data = fmt.Sprintf("slices.Repeat(%s, %s)", data, count)
 		}
@@ -165,7 +167,8 @@ func (p *program) devices(devices []device.Config) string {
 	p.use(runtimePackage + "/device")
 	calls := make([]string, len(devices))
 	for i, d := range devices {
-		if calls[i] = "device.CPU()"; d.Kind == device.KindCUDA {
+		calls[i] = "device.CPU()"
+		if d.Kind == device.KindCUDA {
 			calls[i] = fmt.Sprintf("device.CUDA(%d)", d.Ordinal)
 		}
 		if d.Arena.MaxBytes > 0 {

@@ -108,7 +108,8 @@ func (a *app) tune(cmd *cobra.Command, path string, o *tuneOptions) (err error) 
 	// The default is not the same as its number: it also spares large requests a copy.
 	configFor := func(setting tune.Setting) runtime.ModelConfig {
 		config := o.model.config
-		if config.Lanes, config.Threads = setting.Lanes, setting.Threads; stats.Batched && setting.MaxBatch != stats.MaxBatch {
+		config.Lanes, config.Threads = setting.Lanes, setting.Threads
+		if stats.Batched && setting.MaxBatch != stats.MaxBatch {
 			config.MaxBatch = setting.MaxBatch
 		}
 		return config
@@ -127,7 +128,8 @@ func (a *app) tune(cmd *cobra.Command, path string, o *tuneOptions) (err error) 
 		return subject{loadgen.Load{Model: model, Requests: s.requests}, model}, err
 	}
 	tried, best, err := search.Run(cmd.Context())
-	if status.Clear(); err != nil {
+	status.Clear()
+	if err != nil {
 		return s.explain(err)
 	}
 

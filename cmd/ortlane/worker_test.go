@@ -87,7 +87,8 @@ func (w *workerProcess) awaitLog(text string) (line string) {
 	w.t.Helper()
 	for w.stderr.Scan() {
 		line = w.stderr.Text()
-		if fmt.Fprintln(&w.log, line); strings.Contains(line, text) {
+		fmt.Fprintln(&w.log, line)
+		if strings.Contains(line, text) {
 			return line
 		}
 	}

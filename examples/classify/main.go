@@ -33,7 +33,8 @@ func main() {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := run(ctx, *modelPath, *labelsPath, flag.Args(), os.Stdout)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "classify:", err)
 		os.Exit(1)
 	}
@@ -69,7 +70,8 @@ func run(ctx context.Context, modelPath, labelsPath string, pictures []string, o
 			}
 			defer lease.Release()
 			for i := int(taken.Add(1)) - 1; i < len(pictures); i = int(taken.Add(1)) - 1 {
-				if unread[i] = input.paint(pictures[i]); unread[i] != nil {
+				unread[i] = input.paint(pictures[i])
+				if unread[i] != nil {
 					continue
 				}
 				if err := lease.Run(ctx); err != nil {

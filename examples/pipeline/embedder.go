@@ -29,7 +29,8 @@ func loadEmbedder(ctx context.Context, rt *runtime.Runtime, name string, status 
 	modelPath, err := files.File(ctx, name, "onnx/model.onnx")
 	if err != nil {
 		var otherErr error
-		if modelPath, otherErr = files.File(ctx, name, "model.onnx"); otherErr != nil {
+		modelPath, otherErr = files.File(ctx, name, "model.onnx")
+		if otherErr != nil {
 			return nil, fmt.Errorf("%w\n-model needs tokenizer.json, and onnx/model.onnx or model.onnx", err)
 		}
 	}

@@ -82,7 +82,8 @@ func run(ctx context.Context, opts options, std streams) (err error) {
 	var texts source = godocs.Paragraphs
 	var in *os.File
 	if opts.in != "" {
-		if in = std.in; opts.in != "-" {
+		in = std.in
+		if opts.in != "-" {
 			if in, err = os.Open(opts.in); err != nil {
 				return err
 			}

@@ -166,7 +166,8 @@ func newServer(spec serverSpec) (*server.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Start(); !s.ReadyForConnections(time.Minute) {
+	s.Start()
+	if !s.ReadyForConnections(time.Minute) {
 		return nil, errors.New("the server did not start")
 	}
 	return s, nil

@@ -203,7 +203,8 @@ func (w *Worker) infer(ctx context.Context, r wire.Request) (outputs tensor.List
 		if slices.Contains(r.Outputs[:i], name) {
 			return nil, fmt.Errorf("%w: output %q is asked for twice", runtime.ErrInvalidInput, name)
 		}
-		if wanted[i] = outputs.Get(name); wanted[i].Err() != nil {
+		wanted[i] = outputs.Get(name)
+		if wanted[i].Err() != nil {
 			return nil, fmt.Errorf("%w: outputs: %w", runtime.ErrInvalidInput, wanted[i].Err())
 		}
 	}

@@ -42,7 +42,8 @@ func (t *totals) collect(out chan<- prometheus.Metric, model string) {
 	var runs uint64
 	buckets := map[float64]uint64{}
 	for i, count := range t.batchSizes {
-		if runs += uint64(count); i < len(t.batchSizes)-1 {
+		runs += uint64(count)
+		if i < len(t.batchSizes)-1 {
 			buckets[float64(int(1)<<i)] = runs
 		}
 	}

@@ -239,7 +239,8 @@ func (t *Tensor) Inline() (offset, length int64, ok bool) {
 	if _, wire, _ := typedField(t.Type); err == nil && t.Storage == Typed && wire != varint {
 		lists := 0
 		for f := range t.typedFields(&reader{data: t.data}) {
-			if lists++; lists > 1 {
+			lists++
+			if lists > 1 {
 				return 0, 0, false
 			}
 			offset, length = int64(f.body.start), int64(f.body.len())

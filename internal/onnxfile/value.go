@@ -49,7 +49,8 @@ func ParseMap(data []byte) (tensor.Tensor, error) {
 func parseValue(data []byte, kind string, read func(*reader, span) tensor.Tensor) (tensor.Tensor, error) {
 	r := &reader{data: data}
 	value := read(r, span{0, len(data)})
-	if r.fail(value.Err()); r.err != nil {
+	r.fail(value.Err())
+	if r.err != nil {
 		return tensor.Tensor{}, fmt.Errorf("not a valid %s: %w", kind, r.err)
 	}
 	return value, nil

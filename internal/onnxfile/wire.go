@@ -62,7 +62,8 @@ func (r *reader) text(f field) string { return string(r.bytes(f.body)) }
 // fields yields the fields of a message.
 func (r *reader) fields(message span) iter.Seq[field] {
 	return func(yield func(field) bool) {
-		if r.depth++; r.depth > MaxDepth {
+		r.depth++
+		if r.depth > MaxDepth {
 			r.fail(errTooDeep)
 		}
 		for message.len() > 0 && r.err == nil {
@@ -88,7 +89,10 @@ func (r *reader) next(rest span) field {
 	var body []byte
 	if typ == protowire.BytesType {
 		body, n = protowire.ConsumeBytes(b[keyLen:])
-	} else if f.bits, n = consumeNumber(key(typ), b[keyLen:]); n == 0 {
+	} else {
+		f.bits, n = consumeNumber(key(typ), b[keyLen:])
+	}
+	if n == 0 {
 		n = protowire.ConsumeFieldValue(number, typ, b[keyLen:])
 	}
 	if n < 0 {

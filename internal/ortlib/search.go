@@ -41,7 +41,7 @@ func (s *search[L]) try(path string) (lib L, ok bool) {
 func (s *search[L]) cache(dir string, wanted build) (lib L, ok bool) {
 	if path := wanted.pathIn(dir); !exists(path) {
 		s.note(fmt.Errorf("%s: not there", path))
-	} else if lib, ok = s.try(path); ok {
+	} else if lib, ok := s.try(path); ok {
 		return lib, true
 	}
 	// The GPU build runs on the CPU too, which saves a second download.
@@ -57,7 +57,8 @@ func (s *search[L]) system(folders []string, gpu bool) (lib L, ok bool) {
 		if dir == loaderFolders {
 			// Where the loader finds a library is unknown, and so is whether a CUDA provider is beside it.
 			if !gpu {
-				if lib, ok = s.try(libraryPatterns[0]); ok {
+				lib, ok = s.try(libraryPatterns[0])
+				if ok {
 					return lib, true
 				}
 			}
@@ -71,7 +72,8 @@ func (s *search[L]) system(folders []string, gpu bool) (lib L, ok bool) {
 			s.note(fmt.Errorf("%s: built for the CPU only, as no %s is beside it", found[0], host.provider("cuda")))
 		default:
 			for _, path := range found {
-				if lib, ok = s.try(path); ok {
+				lib, ok = s.try(path)
+				if ok {
 					return lib, true
 				}
 			}

@@ -81,7 +81,8 @@ func TestHostBuffers(t *testing.T) {
 func TestForgottenHostBufferIsCollected(t *testing.T) {
 	watch := weak.Make(&must(must(alloc.NewHostBuffer(4096)).Bytes())[0])
 	for tries := 1000; watch.Value() != nil; tries-- {
-		if runtime.GC(); tries == 0 {
+		runtime.GC()
+		if tries == 0 {
 			t.Fatal("it is still pinned")
 		}
 	}

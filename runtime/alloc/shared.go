@@ -123,7 +123,8 @@ func (s *SharedArena) Close() {
 	}
 	registry.Lock()
 	defer registry.Unlock()
-	if s.arena.users--; s.arena.users == 0 {
+	s.arena.users--
+	if s.arena.users == 0 {
 		s.arena.native.Close()
 		delete(registry.arenas, s.arena.memory)
 	}

@@ -46,7 +46,8 @@ func (t *Tensor) size() int {
 // describe fills in a tensor that has only its name. It returns false, having failed it, for a bad shape.
 func (t *Tensor) describe(typ Type, first unsafe.Pointer, shape []int) bool {
 	count, ok := countElements(shape)
-	if t.set(typ, first, count, shape); !ok {
+	t.set(typ, first, count, shape)
+	if !ok {
 		t.fail(shapeError(t.Shape()))
 	}
 	return ok

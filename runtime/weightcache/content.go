@@ -126,7 +126,8 @@ type comparer struct{ rest []byte }
 
 func (c *comparer) Write(p []byte) (int, error) {
 	var same bool
-	if c.rest, same = bytes.CutPrefix(c.rest, p); !same {
+	c.rest, same = bytes.CutPrefix(c.rest, p)
+	if !same {
 		return 0, errStale
 	}
 	return len(p), nil

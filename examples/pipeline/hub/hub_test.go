@@ -63,7 +63,8 @@ func newFakeHub(t *testing.T) *fakeHub {
 		case file == "unmarked.txt":
 			w.Header().Set("ETag", "v1")
 		case file == "stalled.txt":
-			if fmt.Fprint(w, smallText[:1]); r.Method == http.MethodGet {
+			fmt.Fprint(w, smallText[:1])
+			if r.Method == http.MethodGet {
 				_ = http.NewResponseController(w).Flush()
 				<-r.Context().Done()
 			}

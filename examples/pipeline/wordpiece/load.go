@@ -95,7 +95,8 @@ func parse(data []byte) (*Tokenizer, error) {
 		return nil, fmt.Errorf("reading the vocabulary: %w", err)
 	}
 	var ok bool
-	if t.unknown, ok = t.vocabulary[f.Model.Unknown]; !ok {
+	t.unknown, ok = t.vocabulary[f.Model.Unknown]
+	if !ok {
 		return nil, fmt.Errorf("the vocabulary lacks its unknown token %q", f.Model.Unknown)
 	}
 	if t.maxWordRunes <= 0 {

@@ -90,7 +90,8 @@ func (t *Tokenizer) appendPieces(ids []int64, word string) []int64 {
 		id, known := t.vocabulary[piece]
 		for !known {
 			_, last := utf8.DecodeLastRuneInString(piece)
-			if piece = piece[:len(piece)-last]; len(piece) == len(prefix) {
+			piece = piece[:len(piece)-last]
+			if len(piece) == len(prefix) {
 				return append(ids[:wordStart], t.unknown)
 			}
 			id, known = t.vocabulary[piece]

@@ -52,7 +52,8 @@ func TestMatchesPython(t *testing.T) {
 				t.Errorf("Encode(%+q)\n got %v\nwant %v", want.Text, got, want.IDs)
 			}
 		}
-		if t.Logf("%d texts", count); count == 0 {
+		t.Logf("%d texts", count)
+		if count == 0 {
 			t.Error("the file holds no texts")
 		}
 	})

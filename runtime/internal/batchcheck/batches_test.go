@@ -180,7 +180,8 @@ func TestOptimisedConvolutionsAreBatched(t *testing.T) {
 		t.Error("the saved model has no NCHWc operator, so it tests nothing")
 	}
 	v := s.check(t)
-	if expect(t, v, true, false, ""); v.Batched {
+	expect(t, v, true, false, "")
+	if v.Batched {
 		if err := s.disagreement(t, v.Layout, drawRequests(s.Inputs, mixed...)); err != nil {
 			t.Error(err)
 		}

@@ -26,7 +26,8 @@ func expect(t *testing.T, v Verdict, batched, padded bool, reason string) {
 func TestBatchOnSkipsTheCheck(t *testing.T) {
 	s := written(t, "x[B,4] -> y | y = Softmax x axis=0")
 	s.Mode = On
-	if expect(t, s.check(t), true, false, ""); s.runs != 0 {
+	expect(t, s.check(t), true, false, "")
+	if s.runs != 0 {
 		t.Errorf("the model was run %d times", s.runs)
 	}
 }
@@ -64,7 +65,8 @@ func TestBatchOnAsksTheGraphWhereAnOutputIsInDoubt(t *testing.T) {
 			}
 			continue
 		}
-		if expect(t, v, c.reason == "", false, c.reason); v.Batched && v.Outputs[0].Batch != c.batch {
+		expect(t, v, c.reason == "", false, c.reason)
+		if v.Batched && v.Outputs[0].Batch != c.batch {
 			t.Errorf("%s with %v: the rows are on axis %d, want %d", c.text, c.axes, v.Outputs[0].Batch, c.batch)
 		}
 	}
@@ -93,15 +95,18 @@ func TestProbeCatchesWhatTheGraphHides(t *testing.T) {
 
 func TestProbeIsSmall(t *testing.T) {
 	s := written(t, "x[B,65536] -> y | y = Relu x")
-	if expect(t, s.check(t), true, false, ""); s.runs != probeRows+1 {
+	expect(t, s.check(t), true, false, "")
+	if s.runs != probeRows+1 {
 		t.Errorf("a cheap model was run %d times", s.runs)
 	}
 	s = written(t, "x[B,16,224,224] -> y | y = Conv x w[16,16,3,3]")
-	if expect(t, s.check(t), true, false, ""); s.runs != 0 {
+	expect(t, s.check(t), true, false, "")
+	if s.runs != 0 {
 		t.Errorf("a model that runs for longer than it loads was run %d times", s.runs)
 	}
 	s = written(t, "x[B,16,64,64] -> y[1,16,62,62] | y = Conv x w[16,16,3,3]")
-	if expect(t, s.check(t), true, false, ""); s.runs != probeRows+1 {
+	expect(t, s.check(t), true, false, "")
+	if s.runs != probeRows+1 {
 		t.Errorf("a model with a wrong declaration was run %d times", s.runs)
 	}
 }
@@ -181,7 +186,8 @@ func TestPaddingEndsWithATable(t *testing.T) {
 	for _, cut := range []string{"y = !Slice w[4,2] [0] s [0]", "n = Squeeze s [0]; r = Range 0 n 1; y = !Gather w[4,2] r"} {
 		s := written(t, "x[B,L] -> y | s = Shape x start=1; "+cut)
 		v := s.check(t)
-		if expect(t, v, true, true, ""); v.MaxPadLength != 4 {
+		expect(t, v, true, true, "")
+		if v.MaxPadLength != 4 {
 			t.Errorf("%s: requests are padded up to the length %d", cut, v.MaxPadLength)
 		}
 	}
@@ -258,7 +264,8 @@ func TestOnlyPadAxisVouchesForAWeakMask(t *testing.T) {
 		expect(t, s.check(t), true, true, "")
 		s.PadAxis = ""
 		v := s.check(t)
-		if expect(t, v, true, c.unasked, ""); strings.Contains(v.NotPadded, culprit) == c.unasked {
+		expect(t, v, true, c.unasked, "")
+		if strings.Contains(v.NotPadded, culprit) == c.unasked {
 			t.Errorf("%s with %s is not padded since %q", c.start, c.mask, v.NotPadded)
 		}
 	}
@@ -282,7 +289,8 @@ func TestASoftmaxTooShortForItsCodesKeepsItsLength(t *testing.T) {
 	s := written(t, "x[B,L] mask:i[B,L] -> y | c = Cast mask to=9; a = Tanh x; b = Where c a -120.0; z = Cast 127 to=2; q = QuantizeLinear b 1.0 z; "+
 		"d = DequantizeLinear q 1.0 z; p = Softmax d; zero = Cast 0 to=2; r = QuantizeLinear p 0.00390625 zero; y = DequantizeLinear r 0.00390625 zero")
 	v := s.check(t)
-	if expect(t, v, true, true, ""); v.MinPadLength != 2 {
+	expect(t, v, true, true, "")
+	if v.MinPadLength != 2 {
 		t.Fatalf("requests are padded from the length %d", v.MinPadLength)
 	}
 	if err := s.disagreement(t, v.Layout, drawRequests(s.Inputs, draw{1, 2, 1}, draw{2, 7, 1})); err != nil {

@@ -50,7 +50,8 @@ func TestOperatorCases(t *testing.T) {
 		}
 		session.Close()
 	}
-	if t.Logf("%d cases: %d choices of axes proved, %d refused", len(paths), proved, refused); proved == 0 {
+	t.Logf("%d cases: %d choices of axes proved, %d refused", len(paths), proved, refused)
+	if proved == 0 {
 		t.Error("give -cases a folder whose folders hold model.onnx and test_data_set_0")
 	}
 }

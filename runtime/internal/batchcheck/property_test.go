@@ -249,7 +249,8 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 	var requests, alone []tensor.List
 	var failure error
 	for _, d := range draws {
-		if d.length = min(max(d.length, v.MinPadLength), cmp.Or(v.MaxPadLength, math.MaxInt)); !v.Padded {
+		d.length = min(max(d.length, v.MinPadLength), cmp.Or(v.MaxPadLength, math.MaxInt))
+		if !v.Padded {
 			d.length = 3
 		}
 		request := d.request(g.random, g.sized(s.Inputs, v.Ties))
@@ -271,7 +272,8 @@ func (g *grower) try(t *testing.T, model string) (int, error) {
 	if err := g.compare(s, v, requests, alone); err != nil {
 		return 0, fmt.Errorf("with %+v: %w", v.Layout, err)
 	}
-	if g.batched++; v.Padded {
+	g.batched++
+	if v.Padded {
 		g.padded++
 	}
 	if rank := alone[0][0].Rank(); v.Reason == "" && rank <= 5 {

@@ -63,7 +63,8 @@ func mixer(t *testing.T) (sumOfBatch func(rows ...float32) float32, s served) {
 		got, err := s.Infer(t.Context(), tensor.New("x", rows, len(rows), 1))
 		succeeds(t, err)
 		y, err := tensor.Data[float32](got[0])
-		if succeeds(t, err); len(y) != len(rows) {
+		succeeds(t, err)
+		if len(y) != len(rows) {
 			t.Fatalf("%d rows got %d answers", len(rows), len(y))
 		}
 		return y[0] - rows[0]

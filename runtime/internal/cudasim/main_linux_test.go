@@ -69,7 +69,8 @@ func useRealGPUs() (err error) {
 	if gpus, err = device.Parse(*deviceList); err != nil {
 		return err
 	}
-	if gpus = slices.DeleteFunc(gpus, func(d device.Config) bool { return d.Kind != device.KindCUDA }); len(gpus) == 0 {
+	gpus = slices.DeleteFunc(gpus, func(d device.Config) bool { return d.Kind != device.KindCUDA })
+	if len(gpus) == 0 {
 		return errors.New("-device lists no GPU; write -device cuda:0, or leave it out for the stand-in")
 	}
 	gpu = gpus[len(gpus)-1]

@@ -55,7 +55,8 @@ func TestStreamCopiesAndRefuses(t *testing.T) {
 	if sim != nil && staging.Bytes()[0] != 0 {
 		t.Error("the stand-in copied before the wait")
 	}
-	if succeeds(t, stream.Wait()); !bytes.HasPrefix(staging.Bytes(), []byte("hello")) {
+	succeeds(t, stream.Wait())
+	if !bytes.HasPrefix(staging.Bytes(), []byte("hello")) {
 		t.Errorf("got %q back", staging.Bytes()[:5])
 	}
 	fails(t, stream.Download(staging, onDevice, 5), cgo.ErrClosed)

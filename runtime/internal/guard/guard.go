@@ -50,7 +50,8 @@ func NewPlan(m *onnxfile.Model, apiVersion int) *Plan {
 		insertions := map[*onnxfile.Node]onnxfile.Insertion{}
 		for serial, use := range a.uses {
 			b := newBuilder(use, serial, apiVersion >= checksDivisorsFrom)
-			if add(b); len(b.Before)+len(b.After) > 0 {
+			add(b)
+			if len(b.Before)+len(b.After) > 0 {
 				insertions[use.node] = b.Insertion
 			}
 		}
@@ -69,7 +70,8 @@ func NewPlan(m *onnxfile.Model, apiVersion int) *Plan {
 	p.GuardsEmptyInputs = len(missing) > 0
 	feedsMissing := upstreamOf(m, missing)
 	unshared := func(b *builder) {
-		if b.addGuards(); feedsMissing(b.node) {
+		b.addGuards()
+		if feedsMissing(b.node) {
 			b.watchForEmptyOutputs()
 		}
 	}

@@ -96,12 +96,14 @@ func TestPropertyWhatIsTakenForFilledIsFilled(t *testing.T) {
 			if err == nil {
 				outputs, err = session.Run(t.Context(), tensor.List{tm.Random(1, "x", shape...)}, nil)
 			}
-			if session.Close(); err != nil {
+			session.Close()
+			if err != nil {
 				break
 			}
 			model, y := must(onnxfile.Parse(file)), outputs[0]
 			if y.Len() == 0 {
-				if empty++; guard.TakesForFilled(model, 0) {
+				empty++
+				if guard.TakesForFilled(model, 0) {
 					t.Errorf("%v gave %v from %v, declared as %v", nodes, y, shape, axes)
 				}
 				break

@@ -266,7 +266,8 @@ func splitToSequence(b *builder) {
 }
 
 func fourierTransform(b *builder) {
-	if filled(2)(b); b.given(1) && !b.in(1).never.has(zero) {
+	filled(2)(b)
+	if b.given(1) && !b.in(1).never.has(zero) {
 		b.checkInput(1, b.anyOf(b.isZero(b.Inputs[1])), "take steps of 0")
 	}
 	if b.given(3) && !b.in(3).never.has(zero) {

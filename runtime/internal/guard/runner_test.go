@@ -82,7 +82,8 @@ func (r *runner) load(model []byte) error {
 	}
 	r.unload()
 	ctx := context.Background()
-	if r.model = model; *unguarded {
+	r.model = model
+	if *unguarded {
 		s, err := r.env.NewSessionFromBytes(ctx, model, cgo.SessionOptions{IntraOpThreads: 1, Config: map[string]string{cgo.UseSharedArenas: "1"}})
 		r.run = func(inputs tensor.List) (tensor.List, error) { return s.Run(ctx, inputs, nil) }
 		r.unload, r.loadErr = s.Close, err
@@ -143,7 +144,8 @@ func (r *runner) compareWithPlain(model []byte, feeds, got tensor.List, failure 
 		defer plain.Close()
 		want, err = plain.Run(r.t.Context(), feeds, nil)
 	}
-	if r.lastErr = failure; err != nil || errors.Is(failure, runtime.ErrTooLarge) || strings.Contains(fmt.Sprint(failure), "no room") {
+	r.lastErr = failure
+	if err != nil || errors.Is(failure, runtime.ErrTooLarge) || strings.Contains(fmt.Sprint(failure), "no room") {
 		return nil // This ORT lacks the operator, or the sweep's arena is too small.
 	}
 	return errors.Join(failure, orttest.Compare(got, want, 1e-6, 1e-5))

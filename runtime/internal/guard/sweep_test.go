@@ -65,7 +65,8 @@ func TestNoOperandCrashesAnOperatorOrLeavesItsOutputUnwritten(t *testing.T) {
 			t.Errorf("%s: the process ended: %v", last, err)
 		}
 	}
-	if t.Logf("%d trials", trials); trials == 0 {
+	t.Logf("%d trials", trials)
+	if trials == 0 {
 		t.Error("no case was tried")
 	}
 }
@@ -91,7 +92,8 @@ func sweep(t *testing.T) {
 			fmt.Printf("try\t%d %d\t%s, %s, %s\n", i, k+1, c.Name, trial.change, trial.form)
 			hung := time.AfterFunc(*patience, func() { os.Exit(124) })
 			err := r.try(c, trial)
-			if hung.Stop(); err != nil {
+			hung.Stop()
+			if err != nil {
 				fmt.Printf("fault\t%.200s\n", strings.ReplaceAll(err.Error(), "\n", " "))
 			}
 		}

@@ -215,7 +215,8 @@ func TestOptimizedModelIsMadeForTheSecondSession(t *testing.T) {
 				t.Setenv(name, map[bool]string{true: dir, false: path}[writable])
 			}
 			m := open(t, Source{Path: path}, WeightOptions{})
-			if start(t, m); m.version.optimized.settings != "" {
+			start(t, m)
+			if m.version.optimized.settings != "" {
 				t.Error("a lone session paid for it")
 			}
 			second := start(t, m)

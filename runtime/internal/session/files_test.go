@@ -159,7 +159,8 @@ func TestChangingExternalData(t *testing.T) {
 		m, src, data := prepare(t, WeightOptions{MapExternal: true})
 		writeFile(t, data, nextData)
 		_, err := m.NewSession(t.Context(), orttest.Env(t), Options{})
-		if wantError(t, err, "w.bin"); !errors.Is(err, weightcache.ErrChanged) {
+		wantError(t, err, "w.bin")
+		if !errors.Is(err, weightcache.ErrChanged) {
 			t.Errorf("got %v", err)
 		}
 		answers(t, start(t, open(t, src, WeightOptions{})), wantNext, x)
@@ -262,7 +263,8 @@ func TestConcurrentLoadsAndCloses(t *testing.T) {
 			return err
 		}
 		s, err := m.NewSession(t.Context(), env, Options{Threads: 2})
-		if m.Close(); err != nil {
+		m.Close()
+		if err != nil {
 			return err
 		}
 		defer s.Close()

@@ -41,7 +41,8 @@ func TestIntegersAreExactOrRefused(t *testing.T) {
 			if IsSigned(typ) {
 				got.SetInt64(IntAt(typ, b.data, at))
 			}
-			if at++; got.Cmp(n) != 0 {
+			at++
+			if got.Cmp(n) != 0 {
 				t.Fatalf("got %v, want %v", got, n)
 			}
 		}

@@ -98,7 +98,8 @@ func (l *lineEnds) Read(p []byte) (int, error) {
 func AppendLine(dst []byte, r *bufio.Reader, limit int) ([]byte, error) {
 	for read := 0; ; {
 		part, err := r.ReadSlice('\n')
-		if read += len(part); read <= limit {
+		read += len(part)
+		if read <= limit {
 			dst = append(dst, part...)
 		}
 		switch {

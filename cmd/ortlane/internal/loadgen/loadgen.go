@@ -91,10 +91,12 @@ func (l Load) Closed(ctx context.Context, callers int, duration time.Duration) (
 					return err
 				}
 				now := time.Since(start)
-				if own = append(own, now-sent); now >= duration {
+				own = append(own, now-sent)
+				if now >= duration {
 					return nil
 				}
-				if sent = now; len(own) == cap(own) {
+				sent = now
+				if len(own) == cap(own) {
 					all.add(own...)
 					own = own[:0]
 				}

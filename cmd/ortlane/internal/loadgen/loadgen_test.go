@@ -29,7 +29,8 @@ func TestClosedLoopOnAFakeClock(t *testing.T) {
 		// Of 1,000 calls, 980 take 1 ms, 15 take 10 ms and 5 take 100 ms.
 		calls := 0
 		got, err := loadOf(func(context.Context) error {
-			switch calls++; {
+			calls++
+			switch {
 			case calls <= 5:
 				time.Sleep(100 * time.Millisecond)
 			case calls <= 20:
@@ -58,7 +59,8 @@ func TestArrivalsArePoisson(t *testing.T) {
 		if due < last || due > 100*time.Second {
 			t.Fatalf("%v follows %v", due, last)
 		}
-		if count++; due-last > time.Millisecond {
+		count++
+		if due-last > time.Millisecond {
 			longGaps++
 		}
 		last = due
@@ -106,7 +108,8 @@ func TestAFailureOrACancellationEndsALoop(t *testing.T) {
 			if open {
 				_, err = load.Open(ctx, 1000, time.Hour, time.Hour)
 			}
-			if cancel(); !errors.Is(err, want) {
+			cancel()
+			if !errors.Is(err, want) {
 				t.Errorf("open %t: got %v, want %v", open, err, want)
 			}
 		}

@@ -95,7 +95,8 @@ func (s Search) Run(ctx context.Context) (tried []Candidate, best int, err error
 	}
 	// The best of many noisy trials is likely to be a lucky one.
 	for confirmed := map[int]bool{}; ; confirmed[best] = true {
-		if best = leader(tried); !tried[best].Best.Met {
+		best = leader(tried)
+		if !tried[best].Best.Met {
 			return tried, -1, nil
 		} else if confirmed[best] {
 			return tried, best, nil
@@ -111,7 +112,8 @@ func (s Search) Run(ctx context.Context) (tried []Candidate, best int, err error
 func leader(tried []Candidate) int {
 	highest, quickest := 0.0, 0
 	for i, c := range tried {
-		if highest = max(highest, c.Best.Rate); c.Lone < tried[quickest].Lone {
+		highest = max(highest, c.Best.Rate)
+		if c.Lone < tried[quickest].Lone {
 			quickest = i
 		}
 	}
@@ -131,7 +133,8 @@ func (s Search) with(setting Setting, use func(Subject) error) error {
 
 func (s Search) measure(ctx context.Context, subject Subject, c *Candidate) error {
 	lone, err := subject.Closed(ctx, 1, s.Duration/2)
-	if c.Lone = lone.P50; err != nil || c.Lone > s.Target {
+	c.Lone = lone.P50
+	if err != nil || c.Lone > s.Target {
 		return err
 	}
 	full, err := subject.Closed(ctx, s.callers(c), s.Duration)

@@ -83,7 +83,8 @@ type decoder struct {
 }
 
 func (d *decoder) spend(bytes int) error {
-	if d.budget -= bytes; d.budget < 0 {
+	d.budget -= bytes
+	if d.budget < 0 {
 		return errBudget
 	}
 	return nil
@@ -215,7 +216,8 @@ func (d *decoder) strings(data []byte, count int, shape []int) (t tensor.Tensor,
 			return t, mismatch()
 		}
 		length := int(binary.LittleEndian.Uint32(data[at:]))
-		if at += lengthBytes; length > len(data)-at {
+		at += lengthBytes
+		if length > len(data)-at {
 			return t, mismatch()
 		}
 		elements[i], at = text[at:at+length], at+length

@@ -273,7 +273,8 @@ func decodeWithin(t *testing.T, m Message, limit int) (r Request, err error) {
 		goruntime.ReadMemStats(&before)
 		r, err = DecodeRequest(m, limit)
 		goruntime.ReadMemStats(&after)
-		if allocated = after.TotalAlloc - before.TotalAlloc; allocated <= uint64(limit) {
+		allocated = after.TotalAlloc - before.TotalAlloc
+		if allocated <= uint64(limit) {
 			return r, err
 		}
 	}

@@ -103,7 +103,8 @@ func (c *call) checkAxes(axes []axis) {
 			c.refuse("makes an axis whose size the check cannot follow", cureTrust)
 		}
 		if a.size.hasRows() {
-			if rowAxes++; rowAxes > 1 {
+			rowAxes++
+			if rowAxes > 1 {
 				c.refuse("pairs each row with every other", cureRows)
 			}
 		}

@@ -78,7 +78,8 @@ func (p *prover) readTriangles(t *onnxfile.Tensor) [3]span.Span {
 		if part := 1 + cmp.Compare(column, row); f != lo[part] {
 			lo[part], hi[part] = min(lo[part], f), max(hi[part], f)
 		}
-		if column++; column == width {
+		column++
+		if column == width {
 			row, column = (row+1)%height, 0
 		}
 	}) {

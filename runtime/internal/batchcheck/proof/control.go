@@ -41,7 +41,8 @@ func function(c *call) {
 	}
 	body.absent = map[string]bool{}
 	for i, name := range f.Inputs {
-		if body.absent[name] = !c.has(i); c.has(i) {
+		body.absent[name] = !c.has(i)
+		if c.has(i) {
 			c.follow(c.in[i])
 			body.values[name] = c.in[i]
 		}
@@ -250,7 +251,8 @@ func scan(c *call) {
 	var slabs []*value
 	for i, v := range c.in[carried:] {
 		at := c.index(listed("scan_input_axes", i), v.rank())
-		if steps = v.axes[at]; steps.varies() {
+		steps = v.axes[at]
+		if steps.varies() {
 			c.refuseAlong("steps through", steps)
 		}
 		slabs = append(slabs, v.moved(replaced(v.axes, at)))

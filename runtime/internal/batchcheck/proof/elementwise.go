@@ -184,7 +184,8 @@ func cast(c *call, to tensor.Type) {
 	if x.terms != nil {
 		out.terms = make([]size, len(x.terms))
 		for i, t := range c.contents(x) {
-			if out.terms[i] = castTerm(t, to); out.terms[i] == unknown && t.varies() {
+			out.terms[i] = castTerm(t, to)
+			if out.terms[i] == unknown && t.varies() {
 				c.refuseLeak(x)
 			}
 		}

@@ -33,7 +33,8 @@ func (p *path) choose(condition size) bool {
 		p.choices = append(p.choices, false)
 	}
 	taken := p.choices[p.made]
-	if p.made++; condition != unknown {
+	p.made++
+	if condition != unknown {
 		p.decided[condition] = taken
 	}
 	return taken
@@ -60,7 +61,8 @@ func walkAll(start prover) (*prover, error) {
 		if err == nil && proved != nil {
 			err = p.reconcile(proved.plan)
 		}
-		switch choices = p.path.next(); {
+		choices = p.path.next()
+		switch {
 		case err == nil:
 			proved = &p
 		case !errors.Is(err, errImpossible), choices == nil && proved == nil:

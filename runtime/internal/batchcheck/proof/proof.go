@@ -111,7 +111,8 @@ func (m Model) maskCandidates(plan layout.Layout) []int {
 		if plan.Inputs[i].Pad == 0 {
 			continue
 		}
-		switch padded++; {
+		padded++
+		switch {
 		case len(spec.Shape) != 2 || spec.Type == tensor.String:
 		case spec.Type == tensor.Bool || strings.Contains(strings.ToLower(spec.Name), "mask"):
 			named = append(named, i)

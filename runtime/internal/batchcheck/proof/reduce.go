@@ -48,7 +48,8 @@ func reduction(reduce reducer) rule {
 		}
 		if c.node.OpType == "ReduceProd" && x.rank() == 1 && len(gone) == 1 && x.terms != nil && isIndexType(x.typ) {
 			// Exporters multiply a part of a shape this way.
-			if out.terms = []size{volume(axesOf(c.contents(x)...))}; out.terms[0] == unknown && x.leaks() {
+			out.terms = []size{volume(axesOf(c.contents(x)...))}
+			if out.terms[0] == unknown && x.leaks() {
 				c.refuseLeak(x)
 			}
 		}
@@ -167,7 +168,8 @@ func topK(c *call) {
 		c.refuseAlong("sorts", x.axes[at])
 	}
 	if c.has(1) {
-		if count = c.sizes("", 1)[0]; count.varies() {
+		count = c.sizes("", 1)[0]
+		if count.varies() {
 			c.refuseLeak(c.in[1])
 		}
 	}

@@ -241,7 +241,8 @@ func tile(c *call) {
 	x := c.in[0]
 	axes := slices.Clone(x.axes)
 	for i, copies := range c.sizes("", 1) {
-		if axes[i] = repeated(axes[i], c.dimension(copies)); axes[i].size == (size{}) {
+		axes[i] = repeated(axes[i], c.dimension(copies))
+		if axes[i].size == (size{}) {
 			c.across(x.axes[i])
 		}
 	}

@@ -31,7 +31,8 @@ func Prove(m Model, plan layout.Layout) (layout.Layout, error) {
 		}
 		tried = append(tried, plan.Ties)
 		var this attempts
-		if this.try(prover{Model: m, plan: plan, mask: noMask}); this.err == nil || len(tried) == 1 || best.err != nil && this.steps > best.steps {
+		this.try(prover{Model: m, plan: plan, mask: noMask})
+		if this.err == nil || len(tried) == 1 || best.err != nil && this.steps > best.steps {
 			best = this
 		}
 		return this.err == nil

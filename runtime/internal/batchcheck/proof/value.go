@@ -103,7 +103,8 @@ func smallShape(axes []axis) ([]int, bool) {
 			return nil, false
 		}
 		dims[i] = int(n)
-		if count *= dims[i]; count > maxTerms {
+		count *= dims[i]
+		if count > maxTerms {
 			return nil, false
 		}
 	}

@@ -266,7 +266,8 @@ func (s Span) factor() float64 { return max(1, s.gain, s.magnitude()) }
 
 // amplified records the factor by which s is larger than an ordinary value.
 func (s Span) amplified(gain float64) Span {
-	if s.wild = s.wild || gain > moderate; !s.wild && gain > 1 {
+	s.wild = s.wild || gain > moderate
+	if !s.wild && gain > 1 {
 		s.gain = gain
 	}
 	return s

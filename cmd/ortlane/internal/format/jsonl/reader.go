@@ -45,7 +45,8 @@ func (r *Reader) Read() (format.Record, error) {
 		if r.line == 1 && r.opensDocument(text) {
 			return format.Record{}, errors.New("it is indented JSON, not one request a line; jq -c '.[]' converts an array of requests, and jq -c . a single one")
 		}
-		if record.Err = r.parse(text, &record); record.Err != nil {
+		record.Err = r.parse(text, &record)
+		if record.Err != nil {
 			record.Tensors = nil
 		}
 		return record, nil

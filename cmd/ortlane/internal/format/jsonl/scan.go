@@ -35,14 +35,16 @@ func (s *scanner) take(c byte) bool {
 }
 
 func (s *scanner) expected(what string) error {
-	if s.peek(); s.at == len(s.text) {
+	s.peek()
+	if s.at == len(s.text) {
 		return fmt.Errorf("expected %s, but the line ends; each request must be whole on one line, as jq -c writes it", what)
 	}
 	return fmt.Errorf("expected %s at byte %d, got %s", what, s.at+1, format.Quote(strings.TrimSpace(s.text[s.at:])))
 }
 
 func (s *scanner) end() error {
-	if s.peek(); s.at < len(s.text) {
+	s.peek()
+	if s.at < len(s.text) {
 		return s.expected("nothing more")
 	}
 	return nil

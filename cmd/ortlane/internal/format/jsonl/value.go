@@ -118,7 +118,8 @@ func (a *array) read(depth int) error {
 		if err := a.element(a.elements); err != nil {
 			return err
 		}
-		if a.rank = depth; depth != len(a.shape) {
+		a.rank = depth
+		if depth != len(a.shape) {
 			return errUneven
 		}
 		return nil
@@ -157,7 +158,8 @@ func (a *array) readShaped() error {
 			}
 			word, _ := a.word() // none is no size either
 			size, err := strconv.Atoi(word)
-			if a.shape = append(a.shape, size); err != nil || size < 0 || len(a.shape) > maxDepth {
+			a.shape = append(a.shape, size)
+			if err != nil || size < 0 || len(a.shape) > maxDepth {
 				return fmt.Errorf(`"shape" must list up to %d whole numbers`, maxDepth)
 			}
 			return nil

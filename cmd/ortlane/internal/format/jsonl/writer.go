@@ -101,7 +101,8 @@ func appendValue(dst []byte, t tensor.Tensor) []byte {
 		key, value := elementsOf(keys), elementsOf(values)
 		dst = append(dst, '{')
 		for i := range keys.Len() {
-			if dst = appendComma(dst); keys.Type() == tensor.String {
+			dst = appendComma(dst)
+			if keys.Type() == tensor.String {
 				dst = key.append(dst, i)
 			} else {
 				dst = append(key.append(append(dst, '"'), i), '"')

@@ -177,7 +177,8 @@ func (t *transposed) fill() error {
 			copy(t.block[row*rowBytes+at*item:], run[row*item:][:item])
 		}
 		for axis := 1; axis < len(index); axis++ {
-			if index[axis]++; index[axis] < t.shape[axis] {
+			index[axis]++
+			if index[axis] < t.shape[axis] {
 				break
 			}
 			index[axis] = 0

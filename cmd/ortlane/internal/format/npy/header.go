@@ -107,7 +107,8 @@ func parseHeader(text string) (h header, err error) {
 	}
 	for _, field := range strings.Fields(strings.NewReplacer(",", " ", "L", "").Replace(shape[1])) {
 		dim, err := strconv.Atoi(field)
-		if h.shape = append(h.shape, dim); err != nil || len(h.shape) > maxRank {
+		h.shape = append(h.shape, dim)
+		if err != nil || len(h.shape) > maxRank {
 			return h, fmt.Errorf("its shape %s is too large", format.Quote(shape[1]))
 		}
 	}

@@ -74,7 +74,8 @@ func (f *feed) plan(schema format.Schema, whole bool) error {
 	fits := func(shape []int) bool {
 		return spec.AnyRank || slices.EqualFunc(spec.Shape, shape, func(want, got int) bool { return want < 0 || want == got })
 	}
-	if f.once = whole || len(f.shape) == 0; !f.once {
+	f.once = whole || len(f.shape) == 0
+	if !f.once {
 		f.piece = schema.Fit(spec, slices.Clone(f.shape[1:]))
 		if spec.AnyRank {
 			f.piece = slices.Insert(f.piece, 0, 1)

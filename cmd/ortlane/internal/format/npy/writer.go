@@ -62,7 +62,8 @@ func NewWriter(out io.Writer, rewrite io.WriterAt, spec tensor.Spec, batchFirst 
 // Write implements [format.Writer].
 func (w *Writer) Write(record format.Record) error {
 	if record.Err != nil {
-		if w.failed++; !w.stack {
+		w.failed++
+		if !w.stack {
 			w.failed += max(record.Rows, 1) - 1
 		}
 		return nil

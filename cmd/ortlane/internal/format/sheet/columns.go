@@ -163,7 +163,8 @@ func (r *Reader) planByHeader(header []string) (*plan, error) {
 		case numbersFit:
 			p.sources = append(p.sources, byNumber)
 		case orderFits && (own < 0 || width > 1):
-			if p.sources = append(p.sources, inOrder); len(names) > 1 {
+			p.sources = append(p.sources, inOrder)
+			if len(names) > 1 {
 				p.caveat = fmt.Sprintf("the model does not name its features, so they are taken in the file's order: %s; --columns sets the order", format.List(names))
 			}
 		case own >= 0:

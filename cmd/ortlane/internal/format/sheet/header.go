@@ -54,7 +54,8 @@ func (r *Reader) start() error {
 			r.plan, err = r.planByHeader(line.cells)
 		}
 		if errors.As(err, new(errMissing)) {
-			if titles = append(titles, line.number); line.filled > nearest.filled {
+			titles = append(titles, line.number)
+			if line.filled > nearest.filled {
 				nearest, whyNot = line, err
 			}
 			continue
@@ -139,7 +140,8 @@ func (r *Reader) readTopLine() (topLine, error) {
 		d := string(line.delimiter)
 		line.padded = strings.Contains(line.text, d+" ") || strings.Contains(line.text, " "+d) || strings.HasSuffix(line.text, " \n") || line.text[0] == ' '
 		for i, cell := range cells {
-			if cells[i] = strings.TrimSpace(cell); cells[i] != "" {
+			cells[i] = strings.TrimSpace(cell)
+			if cells[i] != "" {
 				line.cells = cells[:i+1]
 				line.filled++
 			}

@@ -114,7 +114,8 @@ func (r *Reader) Read() (format.Record, error) {
 		}
 		line, _ := r.parser.FieldPos(0)
 		record := format.Record{Line: r.linesAbove + line}
-		if record.Err = r.fill(&record, cells); record.Err != nil {
+		record.Err = r.fill(&record, cells)
+		if record.Err != nil {
 			record.Tensors = nil
 		}
 		return record, nil
@@ -212,7 +213,8 @@ func (r *Reader) element(b *format.Builder, cell string) error {
 	if b.Type() == tensor.String {
 		return b.Text(cell)
 	}
-	switch cell = strings.TrimSpace(cell); cell {
+	cell = strings.TrimSpace(cell)
+	switch cell {
 	case "":
 		return b.Missing("an empty cell", r.schema.MissingAsNaN)
 	case "NA", "N/A", "n/a", "#N/A", "NULL", "null", `\N`:

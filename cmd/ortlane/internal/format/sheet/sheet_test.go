@@ -34,7 +34,8 @@ func show(content string, schema format.Schema, options Options) string {
 	for _, record := range records {
 		_ = w.Write(record) // a Builder takes every write
 	}
-	if _ = w.Finish(); err != nil {
+	_ = w.Finish()
+	if err != nil {
 		fmt.Fprintln(&out, "fatal:", err)
 	}
 	return out.String()
