@@ -108,14 +108,15 @@ func (a *app) tune(cmd *cobra.Command, path string, o *tuneOptions) (err error) 
 	// The default is not the same as its number: it also spares large requests a copy.
 	configFor := func(setting tune.Setting) runtime.ModelConfig {
 		config := o.model.config
-		if config.Lanes, config.Threads = setting.Lanes, setting.Threads; stats.Batched && setting.MaxBatch != stats.MaxBatch {
+		config.Lanes, config.Threads = setting.Lanes, setting.Threads
+		if stats.Batched && setting.MaxBatch != stats.MaxBatch {
 			config.MaxBatch = setting.MaxBatch
 		}
 		return config
 	}
 	search, status, loads := o.search(stats), newStatus(cmd.ErrOrStderr()), 0
 	search.Load = func(setting tune.Setting) (tune.Subject, error) {
-		status.progress(func() string {
+		status.Show(func() string {
 			step := "confirming"
 			if all := len(search.Layouts) + len(search.Batches) - 1; loads < all {
 				step = fmt.Sprintf("trying %d of %d", loads+1, all)
@@ -127,7 +128,8 @@ func (a *app) tune(cmd *cobra.Command, path string, o *tuneOptions) (err error) 
 		return subject{loadgen.Load{Model: model, Requests: s.requests}, model}, err
 	}
 	tried, best, err := search.Run(cmd.Context())
-	if status.clear(); err != nil {
+	status.Clear()
+	if err != nil {
 		return s.explain(err)
 	}
 

@@ -23,13 +23,14 @@ type embedder struct {
 	tokenVectors string // the output with a vector for each token
 }
 
-func loadEmbedder(ctx context.Context, rt *runtime.Runtime, name string, status *progress) (*embedder, error) {
+func loadEmbedder(ctx context.Context, rt *runtime.Runtime, name string, status *status) (*embedder, error) {
 	files := hub.FromEnv()
 	files.Progress = status.download
 	modelPath, err := files.File(ctx, name, "onnx/model.onnx")
 	if err != nil {
 		var otherErr error
-		if modelPath, otherErr = files.File(ctx, name, "model.onnx"); otherErr != nil {
+		modelPath, otherErr = files.File(ctx, name, "model.onnx")
+		if otherErr != nil {
 			return nil, fmt.Errorf("%w\n-model needs tokenizer.json, and onnx/model.onnx or model.onnx", err)
 		}
 	}
@@ -49,7 +50,7 @@ func loadEmbedder(ctx context.Context, rt *runtime.Runtime, name string, status 
 		if model, err = rt.Load(ctx, modelPath, runtime.ModelConfig{}); err != nil {
 			return nil, err
 		}
-		status.printf("Running without padding: %v", padErr)
+		status.Printf("Running without padding: %v", padErr)
 	}
 	outputs := model.Outputs()
 	i := slices.IndexFunc(outputs, func(s tensor.Spec) bool { return s.Type == tensor.Float32 && len(s.Shape) == 3 })

@@ -131,8 +131,7 @@ type transposed struct {
 	block, unread []byte
 }
 
-// blockBytes is a variable so that tests can cross the end of a block.
-var blockBytes = 16 << 20
+const blockBytes = 16 << 20
 
 func (t *transposed) Read(p []byte) (int, error) {
 	if len(t.unread) == 0 {
@@ -178,7 +177,8 @@ func (t *transposed) fill() error {
 			copy(t.block[row*rowBytes+at*item:], run[row*item:][:item])
 		}
 		for axis := 1; axis < len(index); axis++ {
-			if index[axis]++; index[axis] < t.shape[axis] {
+			index[axis]++
+			if index[axis] < t.shape[axis] {
 				break
 			}
 			index[axis] = 0
