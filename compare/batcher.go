@@ -35,6 +35,7 @@ type job struct {
 	ctx     context.Context
 	request int
 	reply   chan<- answer
+	posted  *[1][]float32 // the input, if it is none of the model's requests
 }
 
 func (m *model) openBatcher(th threading, cfg batching) opener {
@@ -47,18 +48,36 @@ func (m *model) openBatcher(th threading, cfg batching) opener {
 		b.replies.New = func() any { return make(chan answer, 1) }
 		for range th.Runs {
 			if m.isText() {
-				b.workers.Go(func() { serveBatches(b, b.yalueModel.tokens) })
+				b.workers.Go(func() { serveBatches(b, b.tokensOf) })
 			} else {
-				b.workers.Go(func() { serveBatches(b, b.floats) })
+				b.workers.Go(func() { serveBatches(b, b.floatsOf) })
 			}
 		}
 		return m.drive(b), nil
 	}
 }
 
+func (b *batcher) tokensOf(j job) [][]int64 { return b.yalueModel.tokens[j.request%len(b.Requests)] }
+
+func (b *batcher) floatsOf(j job) [][]float32 {
+	if j.posted != nil {
+		return j.posted[:]
+	}
+	return b.floats[j.request%len(b.floats)]
+}
+
 func (b *batcher) call(ctx context.Context, request int, _ bool) ([]float32, error) {
+	return b.await(job{ctx: ctx, request: request})
+}
+
+func (b *batcher) infer(ctx context.Context, row []float32) ([]float32, error) {
+	return b.await(job{ctx: ctx, posted: &[1][]float32{row}})
+}
+
+func (b *batcher) await(j job) ([]float32, error) {
 	reply := b.replies.Get().(chan answer)
-	b.inbox <- job{ctx, request, reply}
+	j.reply = reply
+	b.inbox <- j
 	a := <-reply
 	b.replies.Put(reply)
 	return a.output, a.err
@@ -75,7 +94,7 @@ func (b *batcher) stream(ctx context.Context, requests iter.Seq[int], sink func(
 			if sent%streamBuffer == 0 {
 				credit <- struct{}{}
 			}
-			b.inbox <- job{ctx, request, out}
+			b.inbox <- job{ctx: ctx, request: request, reply: out}
 			sent++
 		}
 		out <- answer{request: end}
@@ -87,7 +106,8 @@ func (b *batcher) stream(ctx context.Context, requests iter.Seq[int], sink func(
 			continue
 		}
 		sink(a)
-		if received++; received%streamBuffer == 0 {
+		received++
+		if received%streamBuffer == 0 {
 			<-credit
 		}
 	}
@@ -106,7 +126,8 @@ func (b *batcher) next(batch []job, timer *time.Timer) []job {
 		return b.collect(batch, timer)
 	}
 	if len(b.sorted) == 0 {
-		if b.sorted = b.collect(nil, timer); len(b.sorted) == 0 {
+		b.sorted = b.collect(nil, timer)
+		if len(b.sorted) == 0 {
 			return nil
 		}
 		slices.SortStableFunc(b.sorted, func(x, y job) int { return cmp.Compare(b.length(y.request), b.length(x.request)) })
@@ -119,7 +140,8 @@ func (b *batcher) next(batch []job, timer *time.Timer) []job {
 func (b *batcher) collect(batch []job, timer *time.Timer) []job {
 	j, open := <-b.inbox
 	for armed := false; open; {
-		if batch = append(batch, j); len(batch) == b.rows {
+		batch = append(batch, j)
+		if len(batch) == b.rows {
 			break
 		}
 		select {
@@ -144,17 +166,31 @@ func (b *batcher) collect(batch []job, timer *time.Timer) []job {
 	return batch
 }
 
-func serveBatches[T element](b *batcher, requests [][][]T) {
+// dropEnded answers the jobs whose context has ended, and returns the others.
+func dropEnded(batch []job) []job {
+	live := batch[:0]
+	for _, j := range batch {
+		if err := j.ctx.Err(); err != nil {
+			j.reply <- answer{request: j.request, err: err}
+		} else {
+			live = append(live, j)
+		}
+	}
+	return live
+}
+
+func serveBatches[T element](b *batcher, inputsOf func(job) [][]T) {
 	timer := time.NewTimer(time.Hour)
 	timer.Stop()
 	staged := make([][]T, len(b.inputNames))
 	for batch := b.next(nil, timer); len(batch) > 0; batch = b.next(batch[:0], timer) {
-		inputsOf := func(j job) [][]T { return requests[j.request%len(requests)] }
+		batch = dropEnded(batch)
+		if len(batch) == 0 {
+			continue
+		}
 		inputs := inputsOf(batch[0])
 		width := len(inputs[0]) // Of texts, the first is the longest.
-		var output []float32
-		err := batch[0].ctx.Err() // A turn's requests share their context.
-		if err == nil && len(batch) > 1 {
+		if len(batch) > 1 {
 			for i := range staged {
 				staged[i] = slices.Grow(staged[i][:0], len(batch)*width)[:len(batch)*width]
 				for row, j := range batch {
@@ -164,9 +200,7 @@ func serveBatches[T element](b *batcher, requests [][][]T) {
 			}
 			inputs = staged
 		}
-		if err == nil {
-			output, err = runDynamic(b.yalueModel, b.session, inputs, len(batch), width)
-		}
+		output, err := runDynamic(b.yalueModel, b.session, inputs, len(batch), width)
 		stride := len(output) / len(batch)
 		for row, j := range batch {
 			own := output[row*stride:][:stride]

@@ -9,95 +9,99 @@ import (
 type loadKind int
 
 const (
-	closedLoop loadKind = iota
-	oneStream
-	poisson
+	closedLoop  loadKind = iota // callers that call again as soon as they have their answer
+	oneStream                   // one producer and one consumer
+	poisson                     // arrivals at a fixed rate
+	inTime                      // a search for the highest rate that meets the deadline
+	overload                    // arrivals at a multiple of the capacity, with a stall
+	urgent                      // requests of high priority among waiting callers
+	besideLight                 // a closed loop, while a light model gets requests too
+	behindLarge                 // small requests during a large one
+	keptCalls                   // a closed loop that keeps a few of its results
+	keptStream                  // a stream that does so
+	manyModels                  // many models, used one after another
+	intoBuffers                 // one caller of InferInto
 )
 
 // load is a way to offer requests. A case is a model under a load.
 type load struct {
 	name    string
 	kind    loadKind
-	callers int     // of a closed loop
-	share   float64 // of capacity, under Poisson arrivals
-	busy    bool    // beside goroutines that keep every core busy
+	rounds  int
+	callers int
+	// A turn is count answers where requests differ in cost or take long, and otherwise lasts for duration.
+	count    int
+	duration time.Duration
+
+	rate     float64       // of Poisson arrivals, per second
+	deadline time.Duration // of each of them, from its intended send time
+	http     bool          // the contender is behind an HTTP server
+	pause    time.Duration // of a stream's reader after each result
+	fresh    bool          // each turn has a process of its own
+	procs    int           // that process's GOMAXPROCS, or 0 for ours
 }
 
-// saturating is the load that defines capacity.
-var saturating = load{name: "256", callers: 256}
+// saturating is the number of callers that defines capacity.
+const saturating = 256
 
-var loads = []load{
-	{name: "1", callers: 1},
-	{name: "8", callers: 8},
-	saturating,
-	{name: "10000", callers: 10000},
-	{name: "stream", kind: oneStream},
-	{name: "poisson10", kind: poisson, share: 0.1},
-	{name: "poisson50", kind: poisson, share: 0.5},
-	{name: "poisson90", kind: poisson, share: 0.9},
+const shortTurn = 60 * time.Millisecond
+
+func callersFor(name string, callers, rounds int) load {
+	return load{name: name, callers: callers, duration: shortTurn, rounds: rounds}
 }
 
-func loadsOf(model string) []load {
-	all := append([]load(nil), loads...)
-	if model == "ranker" {
-		all = append(all, load{name: "busy", callers: 256, busy: true})
-	}
-	return all
+func streamFor(rounds int) load {
+	return load{name: "stream", kind: oneStream, duration: shortTurn, rounds: rounds}
 }
+
+// onAllCores turns a number of answers that suits two cores into one that suits this machine.
+func onAllCores(count int) int { return count * max(cores(), 2) / 2 }
+
+var (
+	lightLoad  = load{name: "light", kind: poisson, rate: 2000, duration: 300 * time.Millisecond, deadline: time.Second, rounds: 9}
+	inTimeLoad = load{name: "intime", kind: inTime, duration: 150 * time.Millisecond, deadline: 10 * time.Millisecond, rounds: 5}
+	httpLoad   = load{name: "http", kind: inTime, http: true, duration: 200 * time.Millisecond, deadline: 20 * time.Millisecond, rounds: 5}
+
+	keptLoad       = load{name: "kept", kind: keptCalls, callers: saturating, count: 1 << 16, rounds: 3}
+	keptStreamLoad = load{name: "kept-stream", kind: keptStream, count: 1 << 16, rounds: 3}
+)
 
 func caseName(model string, l load) string { return model + "/" + l.name }
 
 func cores() int { return runtime.GOMAXPROCS(0) }
 
+// open reports whether requests arrive on a schedule, whatever became of the earlier ones.
+func (l load) open() bool { return l.kind == poisson || l.kind == inTime || l.kind == overload }
+
+// cost returns what contenders want low under the load. It chooses their settings and gives their leads.
+func (l load) cost() metric {
+	switch l.kind {
+	case poisson:
+		return processorUse
+	case besideLight:
+		return p50
+	case urgent, behindLarge:
+		return p99
+	}
+	return timeTaken
+}
+
 // turn is one contender's time at a load.
 type turn struct {
 	load
-	// A turn of a heavy model is so many answers, since its requests differ in cost or
-	// take long. Any other turn lasts for duration.
-	count    int
-	duration time.Duration
-
-	// Under Poisson arrivals:
-	rate     float64
-	grace    time.Duration // how long after duration an answer still counts
-	schedule []time.Duration
-}
-
-// plan returns the turn of a case, and its number of rounds: more where a target depends on it.
-func (s *spec) plan(l load, capacity float64) (t turn, rounds int) {
-	t = turn{load: l, rate: l.share * capacity}
-	few, many := 3, 21
-	switch {
-	case l.kind == poisson && s.slow:
-		t.duration, t.grace, few = 500*time.Millisecond, 400*time.Millisecond, 2
-	case l.kind == poisson:
-		t.duration, t.grace = 120*time.Millisecond, 30*time.Millisecond
-	case s.heavy() && l.callers == 1:
-		t.count, many = s.counts[l.name], 9
-	case s.heavy():
-		t.count, few, many = s.counts[l.name]*max(cores(), 2)/2, 2, 7
-	case l.busy: // Go's time slices last up to 20 ms, and the callers need several to start.
-		t.duration, many = 900*time.Millisecond, 11
-	case l.callers > saturating.callers:
-		t.duration, many = 150*time.Millisecond, 9
-	default:
-		t.duration, few = 60*time.Millisecond, 5
-	}
-	if needs(targets, caseName(s.name, l)) == nil {
-		return t, few
-	}
-	return t, many
+	seed uint64 // of its random times, which all contenders of a round share
 }
 
 func (t turn) scaled(factor float64) turn {
-	whole := t.count > 0 && !t.cutOff()
-	if t.count = int(math.Ceil(float64(t.count) * factor)); whole {
+	t.count = int(math.Ceil(float64(t.count) * factor))
+	t.duration = time.Duration(float64(t.duration) * factor)
+	if t.count > 0 && t.kind != urgent {
 		t.callers = min(t.callers, t.count)
 	}
-	t.duration = time.Duration(float64(t.duration) * factor)
 	return t
 }
 
-// cutOff reports whether the turn ends while callers still wait, because serving
-// each of them once would take too long.
-func (t turn) cutOff() bool { return t.count > 0 && t.callers > t.count }
+func (t turn) seeded(seed int) turn {
+	t.seed = uint64(seed)
+	return t
+}

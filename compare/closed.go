@@ -9,29 +9,6 @@ import (
 	"time"
 )
 
-// server is a contender in this process. All of them are driven by the same code.
-type server interface {
-	// call answers a request. Unless keep is set, it may return no output.
-	call(ctx context.Context, request int, keep bool) ([]float32, error)
-	// stream answers all requests, and hands the answers to sink on the calling goroutine.
-	stream(ctx context.Context, requests iter.Seq[int], sink func(answer))
-	close()
-}
-
-func (m *model) drive(s server) player {
-	return player{close: s.close, play: func(ctx context.Context, t turn) (sample, error) {
-		switch {
-		case t.kind == poisson:
-			return m.openLoop(ctx, s, t)
-		case t.kind == oneStream:
-			return m.streamed(ctx, s, t)
-		case t.count > 0:
-			return m.countedLoop(ctx, s, t)
-		}
-		return m.timedLoop(ctx, s, t)
-	}}
-}
-
 const (
 	streamBuffer = 256
 	// timedEvery spares most requests of a light model the clock, which costs a tenth of tiny's.
@@ -43,7 +20,7 @@ func (s *spec) checks() (first, every int) {
 	switch {
 	case s.slow:
 		return 4, 16
-	case s.heavy(): // Keeping an answer of megabytes costs a fixed session a copy.
+	case s.heavy: // Keeping an answer of megabytes costs a fixed session a copy.
 		return 1, 1024
 	}
 	return 64, 1024
@@ -55,7 +32,7 @@ func (s *spec) keeps(request int) bool {
 }
 
 // growStack gives a new goroutine the stack of a caller that has been running for a while.
-// Otherwise a short turn with 10,000 callers would measure the copying of stacks.
+// Otherwise a short turn with many callers would measure the copying of stacks.
 //
 //go:noinline
 func growStack(i int) byte {
@@ -65,7 +42,7 @@ func growStack(i int) byte {
 }
 
 // together runs so many callers from one moment, which it passes to them, and adds up their samples.
-func together(callers int, caller func(id int, start time.Time) (sample, error)) (total sample, err error) {
+func together(callers int, each func(id int, start time.Time) (sample, error)) (total sample, err error) {
 	samples, errs := make([]sample, callers), make([]error, callers)
 	var ready, done sync.WaitGroup
 	var start time.Time
@@ -76,7 +53,7 @@ func together(callers int, caller func(id int, start time.Time) (sample, error))
 			growStack(id)
 			ready.Done()
 			<-gate
-			samples[id], errs[id] = caller(id, start)
+			samples[id], errs[id] = each(id, start)
 		})
 	}
 	ready.Wait()
@@ -97,7 +74,8 @@ func (s *sample) add(other sample) {
 
 // timedLoop has each caller call again and again until the time is up. The callers
 // write to no shared memory, and the clock stops with the last answer.
-func (m *model) timedLoop(ctx context.Context, s server, t turn) (sample, error) {
+func (m *model) timedLoop(c caller, t turn) (sample, error) {
+	ctx := context.Background() // No peer waits on a context, and the turn soon ends by itself.
 	var over atomic.Bool
 	var arm sync.Once
 	return together(t.callers, func(id int, start time.Time) (own sample, err error) {
@@ -109,11 +87,12 @@ func (m *model) timedLoop(ctx context.Context, s server, t turn) (sample, error)
 			if timed && n > 0 { // A first request is due at the start, whenever its caller gets to run.
 				sent = time.Since(start)
 			}
-			output, err := s.call(ctx, request, keep)
+			output, err := c.call(ctx, request, keep)
 			if err != nil {
 				return own, err
 			}
-			if own.work++; timed {
+			own.work++
+			if timed {
 				own.latencies = append(own.latencies, time.Since(start)-sent)
 			}
 			if keep {
@@ -125,39 +104,24 @@ func (m *model) timedLoop(ctx context.Context, s server, t turn) (sample, error)
 	})
 }
 
-// countedLoop has the callers share the first so many requests. With more callers than
-// that, they all keep calling, and are cancelled once that many have their answers.
-func (m *model) countedLoop(ctx context.Context, s server, t turn) (sample, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var sent, answered atomic.Int64
+// countedLoop has the callers share the first so many requests.
+func (m *model) countedLoop(ctx context.Context, c caller, t turn) (sample, error) {
+	var sent atomic.Int64
+	next := func() int { return int(sent.Add(1)) - 1 }
 	return together(t.callers, func(_ int, start time.Time) (own sample, _ error) {
-		for ctx.Err() == nil {
-			request, before := int(sent.Add(1))-1, own.elapsed
-			if request >= t.count && !t.cutOff() {
-				break
-			}
-			output, err := s.call(ctx, request, m.keeps(request))
+		for request := next(); request < t.count; request = next() {
+			before, keep := own.elapsed, m.keeps(request)
+			output, err := c.call(ctx, request, keep)
 			if err != nil {
-				if ctx.Err() != nil {
-					break
-				}
 				return own, err
-			}
-			place := int(answered.Add(1))
-			if place > t.count {
-				break
 			}
 			own.elapsed = time.Since(start)
 			own.work, own.latencies = own.work+m.weight(request), append(own.latencies, own.elapsed-before)
-			if first, _ := m.checks(); output != nil && (place <= first || m.keeps(request)) { // The first requests may never be answered.
+			if keep {
 				own.kept = append(own.kept, answer{request: request, output: output})
 			}
-			if place == t.count {
-				cancel()
-			}
 		}
-		return own, nil //nolint:nilerr // Calls fail when the turn is over.
+		return own, nil
 	})
 }
 
@@ -173,13 +137,17 @@ func (m *model) streamed(ctx context.Context, s server, t turn) (total sample, e
 		}
 	}
 	s.stream(ctx, requests, func(a answer) {
-		if total.work++; t.count > 0 {
+		total.work++
+		if t.count > 0 {
 			total.work += m.weight(a.request) - 1
 		}
 		if a.err != nil {
 			err = a.err
 		} else if a.output != nil && m.keeps(a.request) {
 			total.kept = append(total.kept, a)
+		}
+		if t.pause > 0 {
+			time.Sleep(t.pause)
 		}
 	})
 	total.elapsed = time.Since(start)
@@ -196,27 +164,4 @@ func feed[T any](requests iter.Seq[int], convert func(int) T) <-chan T {
 		}
 	}()
 	return in
-}
-
-// keepCoresBusy starts a computing goroutine per core. stop ends them, and returns their steps per second.
-func keepCoresBusy() (stop func() float64) {
-	var over atomic.Bool
-	var steps, sink atomic.Uint64
-	var group sync.WaitGroup
-	start := time.Now()
-	for range cores() {
-		group.Go(func() {
-			var n, x uint64
-			for ; !over.Load(); n++ {
-				x = x*6364136223846793005 + 1
-			}
-			steps.Add(n)
-			sink.Store(x)
-		})
-	}
-	return func() float64 {
-		over.Store(true)
-		group.Wait()
-		return float64(steps.Load()) / time.Since(start).Seconds()
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/ortlane/ortlane/internal/bench/workload"
 	"github.com/ortlane/ortlane/runtime"
@@ -21,13 +20,16 @@ const (
 	pythonORT    = "Python onnxruntime"
 	fastembed    = "fastembed"
 
-	floor       = "C floor"
-	emptyStream = "empty stream"
-	allCores    = "plain ORT, all cores"
-	onePerCore  = "one text per core"
-	unpadded    = "no padding"
-	bestFixed   = "ortlane, fixed"
-	at256       = "ortlane, 256 callers"
+	floor           = "C floor"
+	allCores        = "plain ORT, all cores"
+	onePerCore      = "one text per core"
+	unpadded        = "no padding"
+	batchOff        = "ortlane, BatchOff"
+	ortlaneCapacity = "ortlane, 256 callers"
+	yalueCapacity   = "yalue dynamic, 256 callers"
+	noModel         = "no model"
+	undisturbed     = "ortlane, undisturbed"
+	oneText         = "one text alone"
 )
 
 // peers are the alternatives to ortlane. The other contenders are yardsticks.
@@ -45,227 +47,83 @@ type contender struct {
 	settings []setting
 }
 
-// threading divides the cores among runs.
-type threading struct {
-	Runs    int  `json:"runs"`
-	Threads int  `json:"threads"`
-	Spin    bool `json:"spin"`
+// only returns the contender with just the named setting, or unchanged if it has none of that name.
+func (c contender) only(name string) contender {
+	if i := slices.IndexFunc(c.settings, func(s setting) bool { return s.name == name }); i >= 0 {
+		c.settings = c.settings[i : i+1]
+	}
+	return c
 }
 
-func (th threading) String() string {
-	name := counted(th.Runs, "run") + " × " + counted(th.Threads, "thread")
-	if th.Threads > 1 && !th.Spin {
-		name += ", no spinning"
-	}
-	return name
-}
-
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-func (m *model) threadings(t turn) []threading {
-	all := []threading{{cores(), 1, false}}
-	if cores() >= 8 {
-		all = append(all, threading{cores() / 4, 4, true})
-	}
-	if cores() > 1 {
-		all = append(all, threading{1, cores(), true})
-		if t.busy || t.kind == poisson && !m.slow { // Where others need the cores, spinning may hurt.
-			all = append(all, threading{1, cores(), false})
-		}
-	}
-	return all
-}
-
-// batchSizes returns the sizes worth trying, given how many requests can wait at once.
-func (m *model) batchSizes(t turn, runs int) []int {
-	sizes := slices.Clone(m.batches)
-	if t.kind == closedLoop {
-		sizes = append(sizes, min(max(t.callers/runs, 1), slices.Max(sizes)))
-		sizes = slices.DeleteFunc(sizes, func(size int) bool { return size > t.callers })
-	}
-	if t.kind == poisson && !m.heavy() {
-		sizes = append(sizes, 4)
-	}
-	if m.heavy() && t.callers != 1 { // The other contenders cover single rows.
-		sizes = slices.DeleteFunc(sizes, func(size int) bool { return size == 1 })
-	}
-	slices.Sort(sizes)
-	return slices.Compact(sizes)
-}
-
-// tokenBudgets are the limits on rows × length that the peers try for texts sorted by length.
-func tokenBudgets(t turn, th threading) []int {
-	switch {
-	case t.callers == 1:
-		return nil
-	case th.Threads > 1:
-		return []int{512}
-	case t.kind == oneStream || t.callers == saturating.callers:
-		return []int{128, 256, 512}
-	case t.callers > saturating.callers:
-		return []int{128, 256}
-	}
-	return []int{128}
+func sole(name, settingName string, open opener) contender {
+	return contender{name, []setting{{settingName, open}}}
 }
 
 // lineup returns the contenders of a case, with ortlane first.
 func (m *model) lineup(t turn) []contender {
-	all := []contender{
-		{ortlane, []setting{{"defaults", m.openOrtlane(runtime.ModelConfig{})}}},
-		{yalueFixed, m.fixedSettings(t)},
-		{yalueDynamic, m.dynamicSettings(t)},
-		{yalueBatcher, m.batcherSettings(t)},
-		{pythonORT, m.pythonSettings(t, "onnxruntime")},
+	defaults := m.openOrtlane(runtime.ModelConfig{})
+	own := func(open opener) contender { return sole(ortlane, "defaults", open) }
+	plain := m.openDynamic(perCore(), cores())
+	switch {
+	case t.kind == keptCalls, t.kind == keptStream:
+		return []contender{own(m.withOrtlane(ortlaneServer.pinned))}
+	case t.kind == intoBuffers:
+		return []contender{own(m.withOrtlane(ortlaneServer.allocations))}
+	case t.kind == manyModels:
+		return []contender{own(stateless(m.manyModels))}
+	case t.kind == urgent:
+		return []contender{own(defaults), sole(oneText, "1 thread", instead(plain, oneByOne(t.count)))}
+	case t.kind == behindLarge:
+		return []contender{own(defaults), sole(undisturbed, "", instead(defaults, oneByOne(largeRequest+1)))}
+	case t.kind == overload:
+		return append([]contender{own(defaults), sole(yalueDynamic, perCore().String(), plain)}, m.capacities()...)
+	case t.kind == besideLight:
+		lightOrtlane := func(ctx context.Context, light *model) (server, error) {
+			return light.loadOrtlane(ctx, runtime.ModelConfig{})
+		}
+		lightYalue := func(_ context.Context, light *model) (server, error) { return light.newDynamic(perCore(), 0) }
+		return []contender{own(m.beside(defaults, lightOrtlane)), sole(yalueDynamic, perCore().String(), m.beside(plain, lightYalue)), sole(undisturbed, "", defaults)}
+	case t.fresh && t.kind == oneStream:
+		return []contender{own(defaults)}
+	case t.fresh:
+		return []contender{own(defaults), sole(batchOff, "", m.openOrtlane(runtime.ModelConfig{Batching: runtime.BatchOff}))}
+	}
+	return slices.Concat([]contender{own(defaults)}, m.peers(t), m.yardsticks(t))
+}
+
+// peers returns each peer that can take the load, with all its settings.
+func (m *model) peers(t turn) []contender {
+	all := []contender{{yalueFixed, m.fixedSettings(t)}, {yalueDynamic, m.dynamicSettings(t)}, {yalueBatcher, m.batcherSettings(t)}}
+	if !t.open() { // Python would pay for no goroutine, context or connection.
+		all = append(all, contender{pythonORT, m.pythonSettings(t, "onnxruntime")})
 	}
 	if m.isText() {
 		all = append(all, contender{fastembed, m.pythonSettings(t, "fastembed")})
 	}
-	return slices.DeleteFunc(append(all, m.yardsticks(t)...), func(c contender) bool { return len(c.settings) == 0 })
+	return slices.DeleteFunc(all, func(c contender) bool { return len(c.settings) == 0 })
 }
 
 func (m *model) yardsticks(t turn) (all []contender) {
-	single := func(name string, open opener) { all = append(all, contender{name, []setting{{"", open}}}) }
-	if t.kind == oneStream || t.load == saturating && !m.slow {
+	if t.kind == oneStream || t.callers == saturating {
 		var settings []setting
 		for _, rows := range slices.DeleteFunc(slices.Clone(m.batches), func(rows int) bool { return rows > 64 }) {
 			settings = append(settings, setting{fmt.Sprint("batch ", rows), m.openFloor(rows)})
 		}
-		if !m.heavy() {
+		if !m.heavy {
 			settings = append(settings, setting{"batch 48", m.openFloor(48)})
 		}
 		all = append(all, contender{floor, settings})
 	}
-	switch {
-	case t.callers == 1 && m.slow:
-		single(allCores, m.openDynamic(threading{1, cores(), true}, 0))
-	case t.callers > saturating.callers:
-		single(at256, m.openAt256)
-	case t.kind != oneStream:
-	case !m.heavy():
-		single(emptyStream, m.openEmptyStream)
-	case m.isText():
-		single(onePerCore, m.openGrouped(func(w *workload.Work) [][]int { return w.InArrivalOrder(1) }))
-		single(unpadded, m.openGrouped(func(w *workload.Work) [][]int { return w.ByExactLength(256) }))
-	case m.slow:
-		var settings []setting
-		for _, th := range m.threadings(t) {
-			for _, rows := range append(slices.Clone(m.batches), 8) {
-				cfg := runtime.ModelConfig{Lanes: th.Runs, Threads: th.Threads, MaxBatch: rows}
-				settings = append(settings, setting{fmt.Sprintf("%v, batch %d", th, rows), m.openOrtlane(cfg)})
-			}
-		}
-		all = append(all, contender{bestFixed, settings})
+	if t.kind == poisson {
+		all = append(all, sole(noModel, "", stateless(m.generatorAlone)))
+	}
+	if t.callers == 1 && m.slow {
+		all = append(all, sole(allCores, "", m.openDynamic(threading{1, cores(), true}, 0)))
+	}
+	if t.kind == oneStream && m.isText() {
+		all = append(all,
+			sole(onePerCore, "", m.openGrouped(func(w *workload.Work) [][]int { return w.InArrivalOrder(1) })),
+			sole(unpadded, "", m.openGrouped(func(w *workload.Work) [][]int { return w.ByExactLength(256) })))
 	}
 	return all
-}
-
-// fixedSettings has none for text: a fixed session would pad every text to the longest.
-func (m *model) fixedSettings(t turn) (settings []setting) {
-	if m.isText() {
-		return nil
-	}
-	for _, th := range m.threadings(t) {
-		if t.callers == 1 { // Taking turns among sessions would only cool the caches.
-			th.Runs = 1
-		}
-		settings = append(settings, setting{th.String(), m.openFixed(th)})
-	}
-	return settings
-}
-
-func (m *model) dynamicSettings(t turn) (settings []setting) {
-	for _, th := range m.threadings(t) {
-		if t.kind != closedLoop || t.callers > th.Runs {
-			settings = append(settings, setting{th.String(), m.openDynamic(th, th.Runs)})
-		}
-		// Each call into C may take a thread, so many callers need some limit.
-		switch name := "any number of runs × " + counted(th.Threads, "thread"); {
-		case t.kind == oneStream, th.Threads > 1 && !th.Spin:
-		case t.kind == closedLoop && (t.callers <= th.Runs || !m.heavy() && t.callers <= saturating.callers):
-			settings = append(settings, setting{name, m.openDynamic(th, 0)})
-		case th.Threads == 1 && !m.heavy():
-			wide := threading{Runs: max(saturating.callers, 4*cores()), Threads: 1}
-			settings = append(settings, setting{wide.String(), m.openDynamic(wide, wide.Runs)})
-		}
-	}
-	return settings
-}
-
-func (m *model) batcherSettings(t turn) (settings []setting) {
-	delays := []time.Duration{0, 100 * time.Microsecond, time.Millisecond}
-	if m.heavy() || t.callers > saturating.callers || t.busy {
-		delays = delays[1:2]
-	}
-	if t.busy {
-		delays = append(delays, 0)
-	}
-	for _, th := range m.threadings(t) {
-		add := func(b batching, name string) {
-			settings = append(settings, setting{fmt.Sprintf("%v, %s, wait %v", th, name, b.delay), m.openBatcher(th, b)})
-		}
-		if m.isText() {
-			for _, tokens := range tokenBudgets(t, th) {
-				add(batching{rows: streamBuffer, tokens: tokens, delay: time.Millisecond}, fmt.Sprintf("sorted, %d tokens", tokens))
-			}
-			continue
-		}
-		sizes := m.batchSizes(t, th.Runs)
-		if th.Threads > 1 && len(sizes) > 2 { // Threads help only the larger batches.
-			sizes = sizes[len(sizes)-2:]
-		}
-		for _, rows := range sizes {
-			for _, delay := range delays {
-				if add(batching{rows: rows, delay: delay}, fmt.Sprint("batch ", rows)); rows == 1 {
-					break
-				}
-			}
-		}
-	}
-	return settings
-}
-
-func (m *model) pythonSettings(t turn, engine string) (settings []setting) {
-	for _, th := range m.threadings(t) {
-		base := pythonSetting{Engine: engine, threading: th, processes: 1, Rows: 1}
-		if t.kind == closedLoop {
-			base.Runs = min(base.Runs, t.callers)
-		}
-		add := func(s pythonSetting, name string) {
-			name = base.String() + name
-			if m.slow || s.Runs == 1 {
-				settings = append(settings, setting{name, m.openPython(s)})
-			}
-			if s.Runs > 1 && (!m.slow || s.Runs >= 8) { // Short runs, or many, would wait for the interpreter's lock.
-				s.processes, s.Runs = s.Runs, 1
-				settings = append(settings, setting{name + ", in processes", m.openPython(s)})
-			}
-		}
-		add(base, "")
-		if m.isText() {
-			for _, tokens := range tokenBudgets(t, th) {
-				sorted := base
-				sorted.Rows, sorted.Tokens = streamBuffer, tokens
-				add(sorted, fmt.Sprintf(", sorted, %d tokens", tokens))
-			}
-			if whole := base; engine == "fastembed" && th.Runs == 1 && (t.kind == oneStream || t.load == saturating) {
-				whole.Rows = streamBuffer
-				add(whole, ", its own sorting")
-			}
-			continue
-		}
-		// A batch takes what waits and no more, so only the larger limits differ.
-		sizes := m.batchSizes(t, th.Runs)
-		for _, rows := range sizes[max(0, len(sizes)-2):] {
-			if batched := base; rows > 1 {
-				batched.Rows, batched.Tasks = rows, !m.heavy() && t.kind != oneStream
-				add(batched, fmt.Sprint(", batch ", rows))
-			}
-		}
-	}
-	return settings
 }

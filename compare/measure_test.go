@@ -4,11 +4,13 @@ import (
 	"context"
 	"io"
 	"iter"
+	"log"
 	"log/slog"
 	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	goruntime "runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -21,7 +23,13 @@ import (
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-func TestMain(m *testing.M) { orttest.Main(m) }
+func TestMain(m *testing.M) {
+	if os.Getenv(freshVariable) == "" {
+		orttest.Main(m)
+	} else if err := playFresh(context.Background(), miniatures(), os.Stdin, os.Stdout); err != nil {
+		log.Fatal(err)
+	}
+}
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -29,9 +37,14 @@ var quiet = slog.New(slog.DiscardHandler)
 func miniatures() (all []*spec) {
 	for _, actual := range specs {
 		s := *actual
-		s.prepare, s.batches = built(testmodel.Tiny, distinctRows, 64), s.batches[1:2]
-		if s.name == "minilm" {
+		s.prepare, s.batches = built(testmodel.Tiny, distinctRows, 64), s.batches[:min(1, len(s.batches))]
+		switch s.name {
+		case "minilm", "longtext":
 			s.prepare = lookUp
+		case "mixed":
+			s.prepare = mixedSizes(1000, 64, 32, 1)
+		case "block": // Three times tiny's capacity could not be generated.
+			s.prepare = actual.prepare
 		}
 		all = append(all, &s)
 	}
@@ -75,78 +88,55 @@ func parsed(t *testing.T, args ...string) options {
 
 func measured(t *testing.T, all *results, args ...string) *results {
 	t.Helper()
-	o := parsed(t, append([]string{"-python=false", "-scale=0.02", "-rounds=2"}, args...)...)
+	o := parsed(t, append([]string{"-python=false", "-memory=false", "-scale=0.02", "-rounds=2"}, args...)...)
 	if err := measureAll(t.Context(), o, miniatures(), all, quiet); err != nil {
 		t.Fatal(err)
 	}
 	return all
 }
 
-func contendersOf(c *caseResult) (names []string) {
-	for _, e := range c.Entries {
-		names = append(names, e.Contender)
-	}
-	return names
-}
-
 func TestEveryTargetIsMeasured(t *testing.T) {
-	all := measured(t, &results{}, "-targets=all")
+	all := measured(t, &results{}, "-targets=all", "-rounds=1")
 	for _, row := range targets {
 		for _, b := range row.bounds {
-			for _, other := range slices.DeleteFunc(slices.Clone(b.others), inPython) {
-				if ratio := all.Cases[b.name].against(other); !(ratio > 0) || math.IsInf(ratio, 0) {
-					t.Errorf("%s: ortlane against %s is %v", b.name, other, ratio)
-				}
+			needsProc := b.ours.name == peakMemory.name || b.ours.name == threads.name
+			if text, v := b.judge(all.Cases[b.name]); v == unmeasured && (goruntime.GOOS == "linux" || !needsProc) {
+				t.Errorf("%s: %s of %s is not measured: %q", row.name, b.ours.name, b.name, text)
 			}
 		}
 	}
 	for name, c := range all.Cases {
 		for _, e := range c.Entries {
 			checked := slices.ContainsFunc(e.Rounds, func(r round) bool { return r.Checked > 0 || r.Behind })
-			if len(e.Rounds) != 2 || !checked && (e.Contender == ortlane || slices.Contains(peers, e.Contender)) {
+			if len(e.Rounds) != 1 || !checked && (e.Contender == ortlane || slices.Contains(peers, e.Contender)) {
 				t.Errorf("%s: %s has unchecked or missing rounds: %+v", name, e.Contender, e.Rounds)
 			}
 		}
 	}
 }
 
-func TestPythonPeersAreLinedUpWhereTargetsNeedThem(t *testing.T) {
-	for _, s := range specs {
-		m := &model{spec: s}
-		if s.name == "minilm" {
-			m.texts = []string{}
-		}
-		for _, l := range loadsOf(s.name) {
-			turn, _ := s.plan(l, 1000)
-			for _, needed := range needs(targets, caseName(s.name, l)) {
-				if !slices.ContainsFunc(m.lineup(turn), func(c contender) bool { return c.name == needed }) {
-					t.Errorf("%s lacks %s", caseName(s.name, l), needed)
-				}
-			}
+func TestRatesComeWithProcessorTimeAndPeakMemory(t *testing.T) {
+	if goruntime.GOOS != "linux" {
+		t.Skip("peak memory is read from /proc")
+	}
+	ballast := slices.Repeat([]byte{1}, 256<<20) // which a contender's own process does not have
+	c := measured(t, &results{}, "-only=tiny/256", "-contenders=batcher", "-memory", "-scale=0.3").Cases["tiny/256"]
+	for _, name := range []string{ortlane, yalueBatcher} {
+		e := c.entry(name)
+		if cpu := e.median(processorUse.of); !(cpu > 0 && cpu < 1e-3) || e.Peak < 1<<20 || e.Peak > float64(len(ballast)) {
+			t.Errorf("%s: %v s a request, and a peak of %v bytes", name, cpu, e.Peak)
 		}
 	}
-}
-
-func TestPoissonIsOfferedAShareOfTheBestRate(t *testing.T) {
-	all := measured(t, &results{}, "-only=minilm/poisson10", "-scale=0.01", "-contenders=batcher")
-	var best float64
-	for _, contender := range []string{ortlane, yalueBatcher} {
-		rounds := all.Cases["minilm/256"].entry(contender).Rounds
-		best = max(best, (rounds[0].Rate+rounds[1].Rate)/2)
-	}
-	c := all.Cases["minilm/poisson10"]
-	if math.Abs(c.Offered-best/10) > 1e-6 || !slices.Equal(contendersOf(c), []string{ortlane, yalueBatcher, control}) {
-		t.Errorf("offered %v of %v to %q", c.Offered, best, contendersOf(c))
-	}
+	goruntime.KeepAlive(ballast)
 }
 
 func TestReuseTakesTheSavedSetting(t *testing.T) {
-	all := measured(t, &results{}, "-only=tiny/8", "-contenders=batcher")
+	all := measured(t, &results{}, "-only=tiny/256", "-contenders=batcher")
 	m := &model{spec: miniatures()[0]}
-	for _, s := range m.batcherSettings(turn{load: loads[1]})[:3] {
-		all.Cases["tiny/8"].entry(yalueBatcher).Setting = s.name
-		measured(t, all, "-only=tiny/8", "-contenders=batcher", "-reuse", "unread.json")
-		if got := all.Cases["tiny/8"].entry(yalueBatcher).Setting; got != s.name {
+	for _, s := range m.batcherSettings(turn{load: m.loads[1]})[:3] {
+		all.Cases["tiny/256"].entry(yalueBatcher).Setting = s.name
+		measured(t, all, "-only=tiny/256", "-contenders=batcher", "-reuse", "unread.json")
+		if got := all.Cases["tiny/256"].entry(yalueBatcher).Setting; got != s.name {
 			t.Errorf("measured %q, want %q", got, s.name)
 		}
 	}
@@ -154,10 +144,10 @@ func TestReuseTakesTheSavedSetting(t *testing.T) {
 
 func TestAMissingModelSparesTheOthers(t *testing.T) {
 	t.Setenv(modelsVariable, t.TempDir())
-	absent := &spec{name: "trees", prepare: exported(export{file: "absent.onnx", script: "absent.py"}, "x", 1, 1)}
+	absent := &spec{name: "trees", loads: specs[0].loads, prepare: exported(export{file: "absent.onnx", script: "absent.py"}, "x", 1, 1)}
 	all := &results{}
-	err := measureAll(t.Context(), parsed(t, "-only=/8", "-contenders=none", "-scale=0.02"), []*spec{absent, miniatures()[0]}, all, quiet)
-	if err == nil || !strings.Contains(err.Error(), modelsVariable) || !strings.Contains(err.Error(), "absent.onnx") || all.Cases["tiny/8"] == nil {
+	err := measureAll(t.Context(), parsed(t, "-only=/256", "-memory=false", "-contenders=none", "-scale=0.02"), []*spec{absent, miniatures()[0]}, all, quiet)
+	if err == nil || !strings.Contains(err.Error(), modelsVariable) || !strings.Contains(err.Error(), "absent.onnx") || all.Cases["tiny/256"] == nil {
 		t.Errorf("got %v and cases %v", err, all.Cases)
 	}
 }
@@ -166,6 +156,7 @@ func TestAMissingModelSparesTheOthers(t *testing.T) {
 type fake func(request int) ([]float32, error)
 
 func (f fake) call(_ context.Context, request int, _ bool) ([]float32, error) { return f(request) }
+func (fake) infer(context.Context, []float32) ([]float32, error)              { return []float32{1e6}, nil }
 func (fake) close()                                                           {}
 
 func (f fake) stream(_ context.Context, requests iter.Seq[int], sink func(answer)) {
@@ -184,22 +175,36 @@ func openMiniature(t *testing.T, s *spec) *model {
 }
 
 func TestWrongAnswersEndEveryKindOfTurn(t *testing.T) {
-	for _, s := range miniatures()[1:3] { // one that is timed and one that is counted
-		m := openMiniature(t, s)
-		for _, l := range []load{loads[0], loads[1], loads[4], loads[6]} {
-			turn, _ := s.plan(l, 10_000)
-			turn = turn.scaled(0.05).scheduled(1)
-			turn.grace = time.Minute
-			for shift, wrong := range []bool{false, true} {
-				_, err := m.take(t.Context(), m.drive(fake(func(request int) ([]float32, error) {
-					x, err := tensor.Data[float32](m.Request(request + shift)[0])
-					return testmodel.EvalMLP(testmodel.Tiny(), x), err
-				})), turn)
-				if wrong != (err != nil) || wrong && !strings.Contains(err.Error(), "wrong answer") {
-					t.Errorf("%s, answers shifted by %d: %v", caseName(s.name, l), shift, err)
-				}
+	m := openMiniature(t, miniatures()[0])
+	var right [][]float32
+	for _, request := range m.yalue.floats {
+		right = append(right, testmodel.EvalMLP(testmodel.Tiny(), request[0]))
+	}
+	const brief = 5 * time.Millisecond
+	for _, l := range []load{
+		{name: "timed", callers: 8, duration: brief},
+		{name: "counted", callers: 8, count: 8},
+		{name: "stream", kind: oneStream, duration: brief},
+		{name: "poisson", kind: poisson, rate: 1000, duration: brief, deadline: time.Minute},
+		{name: "search", kind: inTime, duration: brief, deadline: brief},
+		{name: "overload", kind: overload, rate: 1000, duration: brief, deadline: time.Minute},
+		{name: "urgent", kind: urgent, callers: 1, count: 1},
+		{name: "behind", kind: behindLarge},
+	} {
+		for shift, wrong := range []bool{false, true} {
+			_, err := m.take(t.Context(), m.drive(fake(func(request int) ([]float32, error) {
+				return right[(request+shift)%len(right)], nil
+			})), turn{load: l})
+			if wrong != (err != nil) || wrong && !strings.Contains(err.Error(), "wrong answer") {
+				t.Errorf("%s, answers shifted by %d: %v", l.name, shift, err)
 			}
 		}
+	}
+	behindHTTP := m.drive(fake(nil))
+	defer behindHTTP.close()
+	_, err := m.take(t.Context(), behindHTTP, turn{load: load{callers: 1, count: 1, http: true}})
+	if err == nil || !strings.Contains(err.Error(), "wrong answer") {
+		t.Errorf("behind HTTP: %v", err)
 	}
 }
 
@@ -218,39 +223,9 @@ func TestCountedTurnsCountEachRequestOnce(t *testing.T) {
 			t.Errorf("%d callers: work %v and %d latencies, want 40: %v", callers, s.work, len(s.latencies), err)
 		}
 		for request, n := range calls {
-			if n != 1 || request >= 40 && callers <= 40 {
+			if n != 1 || request >= 40 {
 				t.Errorf("%d callers: request %d was sent %d times", callers, request, n)
 			}
 		}
-	}
-}
-
-func TestSchedulesArePoisson(t *testing.T) {
-	for seed := range uint64(5) {
-		schedule := turn{load: loads[6], rate: 20_000, duration: time.Second}.scheduled(seed).schedule
-		if len(schedule) != 20_000 || !slices.IsSorted(schedule) || schedule[len(schedule)-1] > time.Second {
-			t.Fatalf("seed %d: %d arrivals, or not in order within the turn", seed, len(schedule))
-		}
-		for _, means := range []float64{0.5, 1, 3} {
-			var longer float64
-			for i := 1; i < len(schedule); i++ {
-				if (schedule[i] - schedule[i-1]).Seconds() > means/20_000 {
-					longer += 1.0 / 20_000
-				}
-			}
-			if want := math.Exp(-means); math.Abs(longer-want) > 0.015 {
-				t.Errorf("seed %d: %.3f of the gaps exceed %v means, want %.3f", seed, longer, means, want)
-			}
-		}
-	}
-}
-
-func TestLatencyCountsFromTheIntendedSendTime(t *testing.T) {
-	open := turn{duration: 100, grace: 20, schedule: []time.Duration{10, 20, 90}}
-	if s := open.judge([]time.Duration{60, 61, 119}); !slices.Equal(s.latencies, []time.Duration{50, 41, 29}) || s.behind || s.work != 3 {
-		t.Errorf("all answered: %+v", s)
-	}
-	if s := open.judge([]time.Duration{60, 0, 121}); !slices.Equal(s.latencies, []time.Duration{50, 100, 30}) || !s.behind || s.work != 1 {
-		t.Errorf("one lost and one late: %+v", s)
 	}
 }

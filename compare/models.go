@@ -4,82 +4,12 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"math/rand/v2"
-	"os"
-	"path/filepath"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/bench/workload"
 	"github.com/ortlane/ortlane/internal/compare"
-	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
-
-// spec describes a model. Each has one float32 output, and requests of one row.
-type spec struct {
-	name    string
-	prepare func(ctx context.Context, b *bench) (w *workload.Work, texts []string, err error)
-	batches []int          // worth trying
-	counts  map[string]int // for a heavy model, the answers of a turn on two cores, by load
-	slow    bool           // a run takes milliseconds
-}
-
-func (s *spec) heavy() bool { return s.counts != nil }
-
-// distinctRows is prime, so that no caller sends the same row again and again.
-const distinctRows = 257
-
-var smallBatches = []int{16, 32, 64, 128, 512}
-
-var specs = []*spec{
-	{name: "tiny", prepare: built(testmodel.Tiny, distinctRows, 64), batches: smallBatches},
-	{name: "ranker", prepare: built(testmodel.Ranker, distinctRows, 256), batches: smallBatches},
-	{name: "relay", prepare: built(testmodel.Relay, 7, testmodel.RelayWidth), batches: []int{1, 2},
-		counts: map[string]int{"1": 128, "8": 128, "256": 256, "10000": 512, "stream": 128}},
-	{name: "trees", prepare: exported(trees, "X", distinctRows, 32), batches: smallBatches},
-	{name: "minilm", prepare: miniLM, batches: []int{1, 4, 8}, slow: true,
-		counts: map[string]int{"1": 24, "8": 48, "256": 256, "10000": 96, "stream": 256}},
-	{name: "resnet18", prepare: exported(resNet, "x", 7, 3, 224, 224), batches: []int{1, 2, 4}, slow: true,
-		counts: map[string]int{"1": 8, "8": 16, "256": 16, "10000": 16, "stream": 32}},
-}
-
-type preparer = func(context.Context, *bench) (*workload.Work, []string, error)
-
-func built(build func() testmodel.Model, requests int, row ...int) preparer {
-	return func(ctx context.Context, b *bench) (*workload.Work, []string, error) {
-		path := filepath.Join(b.scratch, "model.onnx")
-		if err := os.WriteFile(path, build().Bytes(), 0o600); err != nil {
-			return nil, nil, err
-		}
-		w, err := workload.New(ctx, path, workload.RandomRows("x", requests, row...))
-		return w, nil, err
-	}
-}
-
-func exported(e export, input string, requests int, row ...int) preparer {
-	return func(ctx context.Context, b *bench) (*workload.Work, []string, error) {
-		path, err := e.path(ctx, b.log)
-		if err != nil {
-			return nil, nil, err
-		}
-		w, err := workload.New(ctx, path, workload.RandomRows(input, requests, row...))
-		return w, nil, err
-	}
-}
-
-// miniLM shuffles the texts, so that the first few of them are a fair sample.
-func miniLM(ctx context.Context, _ *bench) (*workload.Work, []string, error) {
-	w, texts, err := workload.MiniLM(ctx, 4)
-	if err != nil {
-		return nil, nil, err
-	}
-	rand.New(rand.NewPCG(1, 1)).Shuffle(len(texts), func(i, j int) {
-		texts[i], texts[j] = texts[j], texts[i]
-		w.Requests[i], w.Requests[j] = w.Requests[j], w.Requests[i]
-	})
-	w, err = workload.New(ctx, w.Path, w.Requests)
-	return w, texts, err
-}
 
 // model is a spec that is ready to be measured, with what its cases share.
 type model struct {
@@ -89,7 +19,8 @@ type model struct {
 	texts      []string // nil unless requests differ in length
 	meanLength float64
 
-	plain    *cgo.Session
+	plain    *cgo.Session // opened when it is first needed
+	light    *model       // likewise
 	expected map[int][]float32
 	yalue    *yalueModel
 	children []*child
@@ -100,21 +31,45 @@ func (b *bench) open(ctx context.Context, s *spec) (*model, error) {
 	if err != nil {
 		return nil, err
 	}
+	return b.newModel(s, w, texts), nil
+}
+
+func (b *bench) newModel(s *spec, w *workload.Work, texts []string) *model {
 	m := &model{spec: s, Work: w, bench: b, texts: texts, expected: map[int][]float32{}}
 	for i := range w.Requests {
 		m.meanLength += float64(m.length(i)) / float64(len(w.Requests))
 	}
 	m.yalue = newYalueModel(m)
-	m.plain, err = w.Plain(ctx, 1)
-	return m, err
+	return m
+}
+
+// plainSession returns a single-threaded session with ORT's defaults.
+func (m *model) plainSession(ctx context.Context) (_ *cgo.Session, err error) {
+	if m.plain == nil {
+		m.plain, err = m.Plain(ctx, 1)
+	}
+	return m.plain, err
+}
+
+// lightModel returns the model that is served beside this one.
+func (m *model) lightModel(ctx context.Context) (_ *model, err error) {
+	if m.light == nil {
+		m.light, err = m.bench.open(ctx, ranker)
+	}
+	return m.light, err
 }
 
 func (m *model) close() {
 	for _, c := range m.children {
 		c.close()
 	}
+	if m.light != nil {
+		m.light.close()
+	}
+	if m.plain != nil {
+		m.plain.Close()
+	}
 	m.yalue.close()
-	m.plain.Close()
 }
 
 func (m *model) isText() bool { return m.texts != nil }
@@ -154,7 +109,14 @@ func (m *model) expect(ctx context.Context, request int) ([]float32, error) {
 	if want, ok := m.expected[request]; ok {
 		return want, nil
 	}
-	outputs, err := m.plain.Run(ctx, m.Requests[request], nil)
+	if request < len(m.Answers) {
+		return tensor.Data[float32](m.Answers[request][0])
+	}
+	plain, err := m.plainSession(ctx)
+	if err != nil {
+		return nil, err
+	}
+	outputs, err := plain.Run(ctx, m.Requests[request], nil)
 	if err != nil {
 		return nil, err
 	}

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -16,15 +18,13 @@ const (
 	shortestSleep = 50 * time.Microsecond
 	// maxBacklog bounds the memory of a contender that cannot keep up.
 	maxBacklog = 1 << 15
+	// lateShare is the part of the requests that may miss their deadline at a rate that counts as met.
+	lateShare = 0.01
 )
 
-// scheduled draws the intended send times of a Poisson turn: at least one.
-func (t turn) scheduled(seed uint64) turn {
-	if t.kind != poisson {
-		return t
-	}
-	random := rand.New(rand.NewPCG(seed, 0))
-	t.schedule = nil
+// schedule draws the intended send times of Poisson arrivals: at least one.
+func (t turn) schedule() []time.Duration {
+	random := rand.New(rand.NewPCG(t.seed, 0))
 	// Drawing the gaps and then fitting them to the turn makes the offered rate exact.
 	times := make([]float64, max(1, int(t.rate*t.duration.Seconds()+0.5))+1)
 	var end float64
@@ -32,92 +32,96 @@ func (t turn) scheduled(seed uint64) turn {
 		end += random.ExpFloat64()
 		times[i] = end
 	}
-	for _, at := range times[:len(times)-1] {
-		t.schedule = append(t.schedule, time.Duration(at/end*float64(t.duration)))
+	schedule := make([]time.Duration, len(times)-1)
+	for i := range schedule {
+		schedule[i] = time.Duration(times[i] / end * float64(t.duration))
 	}
-	return t
+	return schedule
 }
 
-// openLoop starts a goroutine for each request at its time, as a server does for a connection.
-func (m *model) openLoop(ctx context.Context, s server, t turn) (sample, error) {
+// arrivals is the record of an open loop. Times count from its start.
+type arrivals struct {
+	due      []time.Duration
+	answered []time.Duration // 0 for never
+	lags     []time.Duration
+	kept     []answer
+	cpu      time.Duration
+}
+
+// openLoop starts a goroutine for each request at its time, as a server does, with a context that ends at
+// the request's deadline. A search for a rate stops sending once too many have been late.
+func (m *model) openLoop(ctx context.Context, c caller, t turn) (a arrivals, _ error) {
 	clock, err := alarm.New()
 	if err != nil {
-		return sample{}, err
+		return a, err
 	}
 	defer clock.Close()
-	finished := make([]time.Duration, len(t.schedule))
-	lags := make([]time.Duration, 0, len(t.schedule))
+	a.due = t.schedule()
+	total := len(a.due)
+	a.answered, a.lags = make([]time.Duration, total), make([]time.Duration, 0, total)
 	var (
-		calls    sync.WaitGroup
-		answered atomic.Int64
-		mu       sync.Mutex
-		kept     []answer
-		failure  error
+		calls       sync.WaitGroup
+		ended, late atomic.Int64
+		mu          sync.Mutex
+		failure     error
 	)
-	start := time.Now()
-	ctx, abandon := context.WithDeadline(ctx, start.Add(t.duration+t.grace))
-	defer abandon()
-	if m.heavy() { // A contender must not plan around a deadline that only ends the turn.
-		ctx = withoutDeadline{ctx}
-	}
+	cpu, start := processorTime(), time.Now()
 	call := func(request int) {
 		defer calls.Done()
-		keep := m.keeps(request)
-		output, err := s.call(ctx, request, keep)
-		answered.Add(1)
+		defer ended.Add(1)
+		deadline, keep := a.due[request]+t.deadline, m.keeps(request)
+		// A common parent that can be cancelled would have all requests contend for its lock.
+		ctx, cancel := context.WithDeadline(context.Background(), start.Add(deadline))
+		defer cancel()
+		output, err := c.call(ctx, request, keep)
+		now := max(time.Since(start), 1)
 		if err == nil {
-			finished[request] = time.Since(start)
+			a.answered[request] = now
 		}
-		if err == nil && keep || err != nil && ctx.Err() == nil {
-			mu.Lock()
-			defer mu.Unlock()
-			if err != nil {
-				failure = err
-			} else {
-				kept = append(kept, answer{request: request, output: output})
-			}
+		if err != nil || now > deadline {
+			late.Add(1)
 		}
+		if err == nil && !keep || errors.Is(err, context.DeadlineExceeded) {
+			return
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		failure = cmp.Or(failure, err)
+		a.kept = append(a.kept, answer{request: request, output: output})
 	}
 
-	for next := 0; next < len(t.schedule) && err == nil && ctx.Err() == nil; {
+	hopeless := func() bool { return t.kind == inTime && float64(late.Load()) > lateShare*float64(total) }
+	for next := 0; next < total && err == nil && ctx.Err() == nil && !hopeless(); {
 		now := time.Since(start)
-		room := int(answered.Load()) + maxBacklog
-		for ; next < min(len(t.schedule), room) && t.schedule[next] <= now; next++ {
-			lags = append(lags, now-t.schedule[next])
+		for limit := min(total, int(ended.Load())+maxBacklog); next < limit && a.due[next] <= now; next++ {
+			a.lags = append(a.lags, now-a.due[next])
 			calls.Add(1)
 			go call(next)
 		}
-		if next < len(t.schedule) {
-			err = clock.Sleep(max(t.schedule[next]-time.Since(start), shortestSleep))
+		if next < total {
+			err = clock.Sleep(max(a.due[next]-time.Since(start), shortestSleep))
 		}
 	}
 	calls.Wait()
-	if err == nil {
-		err = failure
-	}
-	total := t.judge(finished)
-	total.kept, total.lags = kept, lags
-	return total, err
+	a.cpu = processorTime() - cpu
+	return a, cmp.Or(ctx.Err(), err, failure)
 }
 
-type withoutDeadline struct{ context.Context }
-
-func (withoutDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
-
-// judge turns the times of the answers, 0 for none, into a sample. A request that
-// was not answered in time counts as answered at the end, which flatters it.
-func (t turn) judge(finished []time.Duration) sample {
-	s, end := sample{elapsed: t.duration}, t.duration+t.grace
-	for request, at := range finished {
-		if at == 0 || at > end {
-			at, s.behind = end, true
-		} else {
-			s.work++
+// judge counts the requests that were answered in time. Only those have a latency.
+func (a arrivals) judge(t turn) sample {
+	s := sample{elapsed: t.duration, kept: a.kept, lags: a.lags}
+	for request, at := range a.answered {
+		if latency := at - a.due[request]; at > 0 && latency <= t.deadline {
+			s.latencies = append(s.latencies, latency)
 		}
-		s.latencies = append(s.latencies, at-t.schedule[request])
 	}
-	if s.behind {
-		s.elapsed = end
-	}
+	s.work = float64(len(s.latencies))
+	s.behind = s.work < (1-lateShare)*float64(len(a.due))
+	s.CPU = a.cpu.Seconds() / max(s.work, 1)
 	return s
+}
+
+func (m *model) steadyArrivals(ctx context.Context, c caller, t turn) (sample, error) {
+	a, err := m.openLoop(ctx, c, t)
+	return a.judge(t), err
 }

@@ -15,7 +15,7 @@ import (
 type options struct {
 	only, contenders *regexp.Regexp
 	targets          []target // nil means every case, with every contender
-	python           bool
+	python, memory   bool
 	rounds           int
 	scale            float64
 	reportOnly       bool
@@ -46,7 +46,8 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	flags.TextVar(o.only, "only", o.only, "measure the cases that match `regexp`, such as ranker/256 or minilm/")
 	flags.TextVar(o.contenders, "contenders", o.contenders, "measure ortlane and only the others that match `regexp`")
 	flags.BoolVar(&o.python, "python", true, "measure the Python peers")
-	flags.IntVar(&o.rounds, "rounds", 0, "rounds per case; 0 means 2 to 21, by the model and the load")
+	flags.BoolVar(&o.memory, "memory", true, "give ortlane and each peer one more turn, in a process of its own, for its peak memory")
+	flags.IntVar(&o.rounds, "rounds", 0, "rounds per case; 0 means 1 to 21, by the model and the load")
 	flags.Float64Var(&o.scale, "scale", 1, "multiply the length of every turn")
 	flags.BoolVar(&o.reportOnly, "report", false, "measure nothing, and report the saved results")
 	flags.BoolVar(&o.reuse, "reuse", false, "take each peer's setting from the saved results, or the -json file, instead of searching")
@@ -57,7 +58,8 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}
-	if o.saved = flags.Args(); o.reuse && len(o.saved) == 0 && exists(o.jsonPath) {
+	o.saved = flags.Args()
+	if o.reuse && len(o.saved) == 0 && exists(o.jsonPath) {
 		o.saved = []string{o.jsonPath}
 	}
 	if *verbose {
@@ -74,8 +76,8 @@ func (o options) validate() error {
 		return errors.New("-report needs saved results: name their files after the flags")
 	case o.reuse && len(o.saved) == 0 && o.jsonPath == "":
 		return errors.New("-reuse needs saved results: give -json, or name their files after the flags")
-	case !slices.ContainsFunc(specs, func(s *spec) bool { return len(o.chosenLoads(s.name)) > 0 }):
-		return fmt.Errorf("no case matches -only %q and -targets; cases have names such as tiny/1, ranker/256, minilm/stream and trees/poisson50", o.only)
+	case !o.reportOnly && !slices.ContainsFunc(specs, func(s *spec) bool { return len(o.chosenLoads(s)) > 0 }):
+		return fmt.Errorf("no case matches -only %q and -targets; cases have names such as tiny/1, ranker/256, minilm/stream and ranker/http", o.only)
 	}
 	for _, path := range []string{o.jsonPath, o.svgPath} {
 		if !exists(filepath.Dir(path)) {
@@ -116,23 +118,19 @@ func (o options) rows() []target {
 }
 
 func (o options) chooses(name string) bool {
-	return o.only.MatchString(name) && (o.targets == nil || needs(o.targets, name) != nil)
+	_, used := needs(o.targets, name)
+	return o.only.MatchString(name) && (o.targets == nil || used)
 }
 
 // chosenLoads returns the loads to measure on a model, in order.
-func (o options) chosenLoads(model string) []load {
-	return slices.DeleteFunc(loadsOf(model), func(l load) bool { return !o.chooses(caseName(model, l)) })
-}
-
-// needsCapacity reports whether a chosen load of the model is a share of its capacity.
-func (o options) needsCapacity(model string) bool {
-	return slices.ContainsFunc(o.chosenLoads(model), func(l load) bool { return l.kind == poisson })
+func (o options) chosenLoads(s *spec) []load {
+	return slices.DeleteFunc(slices.Clone(s.loads), func(l load) bool { return !o.chooses(caseName(s.name, l)) })
 }
 
 // admits reports whether a contender takes part in a case.
-func (o options) admits(model string, l load, contender string) bool {
-	setsCapacity := l == saturating && o.needsCapacity(model) && slices.Contains(peers, contender)
-	needed := o.targets == nil || setsCapacity || slices.Contains(needs(o.targets, caseName(model, l)), contender)
+func (o options) admits(name, contender string) bool {
+	others, _ := needs(o.targets, name)
+	needed := o.targets == nil || slices.Contains(others, contender)
 	return contender == ortlane || needed && o.contenders.MatchString(contender) && (o.python || !inPython(contender))
 }
 

@@ -21,22 +21,20 @@ var inks = []color.RGBA{{0, 0, 0, 255}, {0, 114, 178, 255}, {86, 180, 233, 255},
 
 var plotted = append([]string{ortlane}, peers...)
 
-// savePlot draws p99 against throughput: a panel for each model under closed loops, and one under Poisson arrivals.
+// savePlot draws p99 against throughput: a panel for each model under closed loops.
 func savePlot(all *results, path string) error {
 	if path == "" {
 		return nil
 	}
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 	var panels []*plot.Plot
-	for _, kind := range []loadKind{closedLoop, poisson} {
-		for _, s := range specs {
-			if p := panel(all, s.name, kind); p != nil {
-				panels = append(panels, p)
-			}
+	for _, model := range all.models() {
+		if p := panel(all, model); p != nil {
+			panels = append(panels, p)
 		}
 	}
 	if len(panels) == 0 {
-		return errors.New("there is nothing to plot: measure a case with callers or Poisson arrivals")
+		return errors.New("there is nothing to plot: measure a case with a number of callers")
 	}
 	const width, height, legendHeight = 3.6 * vg.Inch, 2.7 * vg.Inch, 0.4 * vg.Inch
 	tiles := draw.Tiles{Cols: 3, Rows: (len(panels) + 2) / 3, PadX: 14, PadY: 14, PadLeft: 6, PadRight: 14, PadBottom: 6, PadTop: legendHeight}
@@ -65,14 +63,14 @@ func savePlot(all *results, path string) error {
 }
 
 // panel returns nil if nothing was measured.
-func panel(all *results, model string, kind loadKind) *plot.Plot {
+func panel(all *results, model string) *plot.Plot {
 	p, empty := plot.New(), true
-	p.Title.Text = model + map[loadKind]string{closedLoop: ": from one caller up", poisson: ": Poisson at 10, 50, 90%"}[kind]
+	p.Title.Text = model + ": from one caller up"
 	p.X.Label.Text, p.Y.Label.Text = "requests per second", "p99 latency"
 	for i := len(plotted) - 1; i >= 0; i-- { // ortlane is drawn last, on top.
 		var points plotter.XYs
-		for _, l := range loads {
-			if e := all.Cases[caseName(model, l)].entry(plotted[i]); l.kind == kind && e != nil && !e.behind() && e.median(round.p99) > 0 {
+		for _, callers := range []string{"1", "8", "256"} {
+			if e := all.Cases[model+"/"+callers].entry(plotted[i]); e != nil && e.median(round.p99) > 0 {
 				points = append(points, plotter.XY{X: e.median(round.rate), Y: e.median(round.p99)})
 			}
 		}

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -38,8 +37,6 @@ type pythonTurn struct {
 	Callers   int           `json:"callers"`
 	Count     int           `json:"count"`
 	Duration  time.Duration `json:"duration"`
-	Grace     time.Duration `json:"grace"`
-	Arrivals  int           `json:"arrivals"` // so many send times follow the message
 	Heavy     bool          `json:"heavy"`
 	KeepFirst int           `json:"keep_first"`
 	KeepEvery int           `json:"keep_every"`
@@ -50,7 +47,8 @@ type pythonReply struct {
 	Answered int
 	Length   int // of all that were answered, along the second axis
 	Elapsed  time.Duration
-	Times    int // latencies or, under a schedule, the times of the answers
+	CPU      time.Duration
+	Times    int // latencies
 	Kept     []struct{ Request, Size int }
 }
 
@@ -138,17 +136,13 @@ func (m *model) playPython(s pythonSetting, t turn) (total sample, err error) {
 		t.callers = min(streamBuffer*s.processes, cmp.Or(t.count, maxBacklog))
 	}
 	// No process may be left without work.
-	stride := min(s.processes, cmp.Or(len(t.schedule), t.callers), cmp.Or(t.count, s.processes))
+	stride := min(s.processes, t.callers, cmp.Or(t.count, s.processes))
 	children := m.children[:stride]
 	keepFirst, keepEvery := m.checks()
 	for first, c := range children {
 		share := func(n int) int { return (n + stride - 1 - first) / stride }
-		var schedule []int64
-		for i := first; i < len(t.schedule); i += stride {
-			schedule = append(schedule, int64(t.schedule[i]))
-		}
-		order := pythonTurn{s, first, stride, share(t.callers), share(t.count), t.duration, t.grace, len(schedule), m.heavy(), keepFirst, keepEvery}
-		if err := cmp.Or(json.NewEncoder(c.in).Encode(order), binary.Write(c.in, binary.NativeEndian, schedule)); err != nil {
+		order := pythonTurn{s, first, stride, share(t.callers), share(t.count), t.duration, m.heavy, keepFirst, keepEvery}
+		if err := json.NewEncoder(c.in).Encode(order); err != nil {
 			return total, err
 		}
 	}
@@ -162,34 +156,28 @@ func (m *model) playPython(s pythonSetting, t turn) (total sample, err error) {
 			return total, err
 		}
 	}
-	finished := make([]time.Duration, len(t.schedule))
-	for first, c := range children {
-		own, err := c.receive(m)
+	var cpu time.Duration
+	for _, c := range children {
+		own, used, err := c.receive(m)
 		if err != nil {
 			return total, err
 		}
-		if total.add(own); t.kind == poisson {
-			for i, at := range own.latencies {
-				finished[first+i*stride] = at
-			}
-		}
+		total.add(own)
+		cpu += used
 	}
-	switch kept := total.kept; t.kind {
-	case poisson:
-		total = t.judge(finished)
-		total.kept = kept
-	case oneStream:
+	if t.kind == oneStream {
 		total.latencies = nil
 	}
+	total.CPU = cpu.Seconds() / total.work
 	total.pooled = s.Engine == "fastembed"
 	return total, nil
 }
 
-func (c *child) receive(m *model) (s sample, err error) {
+func (c *child) receive(m *model) (s sample, cpu time.Duration, err error) {
 	var reply pythonReply
 	line, err := c.out.ReadBytes('\n')
 	if err = cmp.Or(err, json.Unmarshal(line, &reply)); err != nil {
-		return s, err
+		return s, 0, err
 	}
 	s = sample{work: float64(reply.Answered), elapsed: reply.Elapsed}
 	if m.isText() {
@@ -203,7 +191,7 @@ func (c *child) receive(m *model) (s sample, err error) {
 		output, readErr := read[float32](c.out, kept.Size)
 		s.kept, err = append(s.kept, answer{request: kept.Request, output: output}), cmp.Or(err, readErr)
 	}
-	return s, err
+	return s, reply.CPU, err
 }
 
 func read[T element](r io.Reader, count int) ([]T, error) {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/ortlane/ortlane/internal/bench/rounds"
 	"github.com/ortlane/ortlane/internal/bench/workload"
-	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -48,10 +47,6 @@ func (m *model) openFloor(rows int) opener {
 	}
 }
 
-func (m *model) openEmptyStream(context.Context) (player, error) {
-	return looped(m.EmptyStream(emptyStream), func() {}), nil
-}
-
 // openGrouped runs a turn's texts on plain ORT, in groups that are joined before the clock starts.
 func (m *model) openGrouped(group func(*workload.Work) [][]int) opener {
 	play := func(ctx context.Context, t turn) (sample, error) {
@@ -60,20 +55,47 @@ func (m *model) openGrouped(group func(*workload.Work) [][]int) opener {
 		for i := range t.count {
 			w.Requests, weight = append(w.Requests, m.Request(i)), weight+m.weight(i)
 		}
-		loop, err := w.Batches(ctx, "", m.plain, group(w))
+		plain, err := m.plainSession(ctx)
+		if err != nil {
+			return sample{}, err
+		}
+		loop, err := w.Batches(ctx, "", plain, group(w))
 		if err != nil {
 			return sample{}, err
 		}
 		return weighed(looped(loop, nil), weight/float64(t.count)).play(ctx, t)
 	}
+	return stateless(play)
+}
+
+// stateless is a contender that has nothing to open or close.
+func stateless(play func(context.Context, turn) (sample, error)) opener {
 	return func(context.Context) (player, error) { return player{play: play, close: func() {}}, nil }
 }
 
-// openAt256 is ortlane with 256 callers, in the rounds of another load.
-func (m *model) openAt256(ctx context.Context) (player, error) {
-	p, err := m.openOrtlane(runtime.ModelConfig{})(ctx)
-	return player{close: p.close, play: func(ctx context.Context, t turn) (sample, error) {
-		t.callers = min(t.callers, saturating.callers)
-		return p.play(ctx, t)
-	}}, err
+// instead is a contender that takes another turn than the others of its rounds.
+func instead(open opener, change func(turn) turn) opener {
+	return func(ctx context.Context) (player, error) {
+		p, err := open(ctx)
+		return player{close: p.close, play: func(ctx context.Context, t turn) (sample, error) { return p.play(ctx, change(t)) }}, err
+	}
+}
+
+// oneByOne is a turn of the first so many requests, from one caller.
+func oneByOne(count int) func(turn) turn {
+	return func(turn) turn { return turn{load: load{callers: 1, count: count}} }
+}
+
+type nobody struct{}
+
+func (nobody) call(context.Context, int, bool) ([]float32, error) { return nil, nil }
+
+// generatorAlone shows how much of a light load's processor time goes to making it.
+func (m *model) generatorAlone(ctx context.Context, t turn) (sample, error) {
+	if !t.open() {
+		return sample{}, nil // There is nothing to warm up.
+	}
+	s, err := m.steadyArrivals(ctx, nobody{}, t)
+	s.kept = nil
+	return s, err
 }

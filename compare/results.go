@@ -48,6 +48,7 @@ func thisMachine() machine {
 type caseResult struct {
 	Scale   float64 // of the turns' length
 	Offered float64 `json:",omitzero"` // requests per second
+	Cost    string  `json:",omitzero"` // the name of the metric that leads are about
 	Entries []*entry
 }
 
@@ -55,6 +56,7 @@ type entry struct {
 	Contender string
 	Setting   string `json:",omitzero"`
 	Rounds    []round
+	Peak      float64 `json:",omitzero"` // bytes, in a turn apart from the rounds
 }
 
 // round is one turn's outcome. Times are in seconds.
@@ -65,21 +67,24 @@ type round struct {
 	Checked    int     `json:",omitzero"` // answers
 	LagP99     float64 `json:",omitzero"` // of sends behind their schedule
 	Behind     bool    `json:",omitzero"`
-	Background float64 `json:",omitzero"` // steps per second of the busy goroutines
-	MeanBatch  float64 `json:",omitzero"` // ortlane's rows per run
+	Background float64 `json:",omitzero"` // in older files: steps per second of goroutines that kept the cores busy
+	details
+}
+
+// details are the figures that a turn works out for itself.
+type details struct {
+	CPU          float64 `json:",omitzero"` // processor time per request
+	Peak         float64 `json:",omitzero"` // bytes, of a turn in a process of its own
+	MeanBatch    float64 `json:",omitzero"` // ortlane's rows per run
+	AfterStall   float64 `json:",omitzero"` // requests per second
+	Kept, Pinned float64 `json:",omitzero"` // bytes per result
+	Threads      float64 `json:",omitzero"`
+	Allocations  float64 `json:",omitzero"` // per request
 }
 
 func (r round) rate() float64 { return r.Rate }
 func (r round) p50() float64  { return r.P50 }
 func (r round) p99() float64  { return r.P99 }
-
-// cost is what a contender wants low: its p99 at a given rate, and otherwise its time per request.
-func (r round) cost(kind loadKind) float64 {
-	if kind == poisson {
-		return r.P99
-	}
-	return 1 / r.Rate
-}
 
 func (all *results) mergeFile(path string) error {
 	var saved results
@@ -134,16 +139,6 @@ func (all *results) filter(keep func(name string) bool) *results {
 	return &results{all.Version, all.Machine, kept}
 }
 
-// capacity is the best rate of ortlane or any peer with 256 callers, or 0 if that is not measured.
-func (all *results) capacity(model string) (best float64) {
-	for _, name := range append([]string{ortlane}, peers...) {
-		if e := all.Cases[caseName(model, saturating)].entry(name); e != nil {
-			best = max(best, e.median(round.rate))
-		}
-	}
-	return best
-}
-
 // entry returns nil if the case or the contender was not measured.
 func (c *caseResult) entry(contender string) *entry {
 	if c != nil {
@@ -154,47 +149,6 @@ func (c *caseResult) entry(contender string) *entry {
 		}
 	}
 	return nil
-}
-
-// against returns the median over the rounds of ortlane's cost, divided by the sum of
-// the others' costs. Below 1, ortlane is ahead. It is NaN if any was not measured.
-func (c *caseResult) against(others ...string) float64 {
-	if ratios := c.ratios(others); ratios != nil {
-		return median(ratios)
-	}
-	return math.NaN()
-}
-
-// noise is the factor by which two turns of ortlane differ in the median round: 1 on a perfect machine.
-func (c *caseResult) noise() float64 {
-	ratios := c.ratios([]string{control})
-	for i, ratio := range ratios {
-		ratios[i] = max(ratio, 1/ratio)
-	}
-	return max(median(ratios), 1)
-}
-
-func (c *caseResult) ratios(others []string) []float64 {
-	own, kind := c.entry(ortlane), closedLoop
-	if own == nil {
-		return nil
-	}
-	if c.Offered > 0 {
-		kind = poisson
-	}
-	ratios := make([]float64, len(own.Rounds))
-	for r := range ratios {
-		var sum float64
-		for _, name := range others {
-			other := c.entry(name)
-			if other == nil {
-				return nil
-			}
-			sum += other.Rounds[r].cost(kind)
-		}
-		ratios[r] = own.Rounds[r].cost(kind) / sum
-	}
-	return ratios
 }
 
 func (e *entry) median(of func(round) float64) float64 {
@@ -212,7 +166,7 @@ func (e *entry) behind() bool {
 
 func median(values []float64) float64 {
 	if len(values) == 0 {
-		return 0
+		return math.NaN()
 	}
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2

@@ -1,153 +1,67 @@
 package main
 
-import (
-	"fmt"
-	"math"
-	"slices"
-	"strings"
-)
-
-// bound is one condition on ortlane in one case.
-type bound struct {
-	name   string   // of the case
-	others []string // the bound must hold against each of them
-	summed bool     // or against the sum of their times
-	// ortlane's cost is at most limit times theirs, or its rate at least limit times theirs.
-	limit  float64
-	rate   bool
-	strict bool // equal is not enough
-}
-
+// target is a row of the report's first table. It is met if all its bounds are.
 type target struct {
 	name       string // for -targets
 	work, goal string
 	bounds     []bound
 }
 
-var (
-	goPeers   = []string{yalueFixed, yalueDynamic, yalueBatcher}
-	textPeers = []string{yalueDynamic, yalueBatcher, pythonORT, fastembed}
-)
-
-func costAtMost(name string, limit float64, others ...string) bound {
-	return bound{name: name, others: others, limit: limit}
-}
-
-func rateAtLeast(name string, limit float64, others ...string) bound {
-	return bound{name: name, others: others, limit: limit, rate: true}
-}
-
-func (b bound) strictly() bound {
-	b.strict = true
-	return b
-}
+var goPeers = []string{yalueFixed, yalueDynamic, yalueBatcher}
 
 var targets = []target{
-	{"ranker", "ranker, 256 callers", "at most 1.25× the floor; no slower than the timer batcher at its best",
-		[]bound{costAtMost("ranker/256", 1.25, floor), costAtMost("ranker/256", 1, yalueBatcher)}},
-	{"tiny", "tiny, 256 callers", "at least 5× yalue unbatched",
-		[]bound{rateAtLeast("tiny/256", 5, yalueFixed, yalueDynamic)}},
-	{"stream", "tiny, one `Stream`", "at most 2× the sum of the floor and an empty stream",
-		[]bound{{name: "tiny/stream", others: []string{floor, emptyStream}, summed: true, limit: 2}}},
+	{"intime", "ranker, 99% within 10 ms, in process", "a rate no lower than the best peer's",
+		[]bound{atLeast("ranker/intime", rate, 1, goPeers...)}},
+	{"http", "ranker, 99% within 20 ms, behind HTTP", "a rate no lower than the best peer's",
+		[]bound{atLeast("ranker/http", rate, 1, goPeers...)}},
+	{"burst", "130 callers at once, each a 512-token MiniLM text", "at most 1.5× the memory of `BatchOff`, and 1.05× its time",
+		[]bound{atMost("longtext/130", peakMemory, 1.5, batchOff), atMost("longtext/130", timeTaken, 1.05, batchOff)}},
+	{"priority", "A `PriorityHigh` request under that load", "at most 3× the run of one such text",
+		[]bound{atMost("longtext/urgent", p99, 3, oneText).versus(p50)}},
+	{"beside", "A light model beside a saturated heavy one", "at most 3× plain yalue's p50; the heavy one keeps 0.9× its rate",
+		[]bound{atMost("minilm/beside", p50, 3, yalueDynamic), atLeast("minilm/beside", rate, 0.9, undisturbed)}},
+	{"behind", "A small request behind one of 20,000 rows", "at most 5% of the large one's time, which loses at most 10%",
+		[]bound{atMost("mixed/behind", waitShare, 0.05), atMost("mixed/behind", timeTaken, 1.1, undisturbed)}},
+	{"window", "A `Stream` with outputs of 4 MiB", "at most 256 MiB",
+		[]bound{atMost("spread/stream", peakMemory, 256<<20)}},
+	{"kept", "One result in 64 kept", "pins at most 4× the bytes kept, or 1 KiB each", []bound{
+		atMost("ranker/kept", pinnedShare, 1), atMost("ranker/kept-stream", pinnedShare, 1),
+		atMost("embed/kept", pinnedShare, 1), atMost("embed/kept-stream", pinnedShare, 1)}},
+	{"threads", "200 loaded models at `GOMAXPROCS=16`", "under 100 threads",
+		[]bound{atMost("block/models", threads, 99)}},
+	{"cpu", "ranker at 2,000 requests a second", "at most 1.5× plain yalue's processor time",
+		[]bound{atMost("ranker/light", processorUse, 1.5, yalueDynamic)}},
+	{"relay", "Outputs of 4 MiB through `Infer`", "no slower than yalue's dynamic session",
+		[]bound{atMost("relay/1", timeTaken, 1, yalueDynamic), atMost("relay/8", timeTaken, 1, yalueDynamic)}},
+	{"overload", "3× overload with deadlines", "90% of capacity in time, also after a stall",
+		[]bound{atLeast("block/overload", rate, 0.9, ortlaneCapacity, yalueCapacity),
+			atLeast("block/overload", rateAfterStall, 0.9, ortlaneCapacity, yalueCapacity).versus(rate)}},
+
+	{"ranker", "ranker, 256 callers", "at most 1.3× the floor's time",
+		[]bound{atMost("ranker/256", timeTaken, 1.3, floor)}},
+	{"stream", "ranker, one `Stream`", "at most 1.1× the floor's time",
+		[]bound{atMost("ranker/stream", timeTaken, 1.1, floor)}},
+	{"tiny", "tiny, 256 callers", "at least 4× the rate of yalue unbatched",
+		[]bound{atLeast("tiny/256", rate, 4, yalueFixed, yalueDynamic)}},
 	{"single", "tiny and ranker, one caller", "no slower than yalue's dynamic session",
-		[]bound{costAtMost("tiny/1", 1, yalueDynamic), costAtMost("ranker/1", 1, yalueDynamic)}},
-	{"text", "MiniLM, mixed lengths", "at least 1.1× one text per core, 0.9× the rate with no padding, and ahead of every peer",
-		[]bound{rateAtLeast("minilm/stream", 1.1, onePerCore), rateAtLeast("minilm/stream", 0.9, unpadded),
-			rateAtLeast("minilm/stream", 1, textPeers...).strictly()}},
-	{"latency", "MiniLM and ResNet-18, one caller", "at most 1.10× the latency of plain ORT on all cores",
-		[]bound{costAtMost("minilm/1", 1.1, allCores), costAtMost("resnet18/1", 1.1, allCores)}},
-	{"resnet", "ResNet-18, saturated", "at least 0.95× the best fixed lanes, threads and batch",
-		[]bound{rateAtLeast("resnet18/stream", 0.95, bestFixed, floor)}},
-	{"crowd", "10,000 callers", "at least 0.8× the rate at 256", crowdBounds()},
-	{"poisson", "ranker, Poisson at 50%", "p99 below every peer's",
-		[]bound{costAtMost("ranker/poisson50", 1, goPeers...).strictly(), costAtMost("ranker/poisson50", 1, pythonORT).strictly()}},
-	{"busy", "ranker, every core busy", "no slower than the best peer",
-		[]bound{costAtMost("ranker/busy", 1, goPeers...), costAtMost("ranker/busy", 1, pythonORT)}},
+		[]bound{atMost("tiny/1", timeTaken, 1, yalueDynamic), atMost("ranker/1", timeTaken, 1, yalueDynamic)}},
+	{"text", "MiniLM, a `Stream` of real texts", "at least 1.1× one text per core, and 0.95× the rate with no padding",
+		[]bound{atLeast("minilm/stream", rate, 1.1, onePerCore), atLeast("minilm/stream", rate, 0.95, unpadded)}},
+	{"latency", "MiniLM, one caller", "at most 1.1× the time of plain ORT on all cores",
+		[]bound{atMost("minilm/1", timeTaken, 1.1, allCores)}},
+	// The count is the whole process's, so it has a few allocations of Go's runtime in it.
+	{"allocs", "ranker through `InferInto`", "no allocation: at most one in 100 calls, in the whole process",
+		[]bound{atMost("ranker/into", allocations, 0.01)}},
 }
 
-func crowdBounds() (bounds []bound) {
-	for _, s := range specs {
-		bounds = append(bounds, rateAtLeast(s.name+"/10000", 0.8, at256))
-	}
-	return bounds
-}
-
-// needs returns the contenders that the rows compare ortlane with in a case.
-func needs(rows []target, name string) (contenders []string) {
+// needs returns the contenders that the rows compare ortlane with in a case, and whether they use the case at all.
+func needs(rows []target, name string) (contenders []string, used bool) {
 	for _, t := range rows {
 		for _, b := range t.bounds {
 			if b.name == name {
-				contenders = append(contenders, b.others...)
+				contenders, used = append(contenders, b.others...), true
 			}
 		}
 	}
-	return contenders
-}
-
-type verdict int
-
-const (
-	met verdict = iota
-	unmeasured
-	missed
-)
-
-func (v verdict) String() string { return [...]string{"met", "not measured", "**missed**"}[v] }
-
-// judge holds the bound against the strongest of the others that were measured. It can
-// be missed without the rest, but not met.
-func (b bound) judge(c *caseResult) (measured string, v verdict) {
-	rivals := slices.Collect(slices.Chunk(b.others, 1))
-	if b.summed {
-		rivals = [][]string{b.others}
-	}
-	var worst float64
-	var strongest []string
-	for _, rival := range rivals {
-		if ratio := c.against(rival...); math.IsNaN(ratio) {
-			v = unmeasured
-		} else if ratio > worst {
-			worst, strongest = ratio, rival
-		}
-	}
-	if strongest == nil {
-		return "", unmeasured
-	}
-	value, room, measure := worst, b.limit/worst, "time" // room is above 1 where the bound holds
-	if b.rate {
-		value, room, measure = 1/worst, 1/worst/b.limit, "rate"
-	}
-	if c.Offered > 0 {
-		measure = "p99"
-	}
-	measured = fmt.Sprintf("%.2f× the %s of %s", value, measure, strings.Join(strongest, " + "))
-	if c.entry(ortlane).behind() {
-		return measured + ", but falls behind", missed
-	}
-	if room < 1 || b.strict && room == 1 {
-		v = missed
-	}
-	if noise := c.noise(); max(room, 1/room) < noise {
-		measured += " (within the noise of " + percent(noise) + ")"
-	}
-	return measured, v
-}
-
-func (t target) judge(all *results) (measured string, worst verdict) {
-	var lines []string
-	for _, b := range t.bounds {
-		line, v := b.judge(all.Cases[b.name])
-		if worst = max(worst, v); line == "" {
-			continue
-		}
-		if t.bounds[0].name != t.bounds[len(t.bounds)-1].name {
-			model, _, _ := strings.Cut(b.name, "/")
-			line = model + ": " + line
-		}
-		if v == missed {
-			line = "**" + line + "**"
-		}
-		lines = append(lines, line)
-	}
-	return strings.Join(lines, "<br>"), worst
+	return contenders, used
 }

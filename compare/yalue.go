@@ -72,7 +72,8 @@ func withOptions[S any](th threading, open func(*ort.SessionOptions) (*S, error)
 		return nil, err
 	}
 	defer options.Destroy() //nolint:errcheck // It fails only for options that were destroyed.
-	if err = options.SetIntraOpNumThreads(th.Threads); err == nil && !th.Spin {
+	err = options.SetIntraOpNumThreads(th.Threads)
+	if err == nil && !th.Spin {
 		err = options.AddSessionConfigEntry("session.intra_op.allow_spinning", "0")
 	}
 	if err != nil {
@@ -99,9 +100,10 @@ func (y *yalueModel) shared(th threading) (*ort.DynamicAdvancedSession, error) {
 // runDynamic runs on the given inputs without copying them, straight into a new output.
 func runDynamic[T element](y *yalueModel, session *ort.DynamicAdvancedSession, inputs [][]T, rows, length int) ([]float32, error) {
 	inputShape, outputShape := y.inputShape, y.outputShape
-	if rows > 1 || y.isText() {
+	if int64(rows) != inputShape[0] || y.isText() {
 		inputShape, outputShape = slices.Clone(inputShape), slices.Clone(outputShape)
-		if inputShape[0], outputShape[0] = int64(rows), int64(rows); y.isText() {
+		inputShape[0], outputShape[0] = int64(rows), int64(rows)
+		if y.isText() {
 			inputShape[1], outputShape[1] = int64(length), int64(length)
 		}
 	}
@@ -136,19 +138,25 @@ type dynamicServer struct {
 	slots   chan struct{} // nil for no limit
 }
 
-// openDynamic allows so many runs at once, or any number for 0.
+// newDynamic allows so many runs at once, or any number for 0.
+func (m *model) newDynamic(th threading, limit int) (*dynamicServer, error) {
+	session, err := m.yalue.shared(th)
+	s := &dynamicServer{yalueModel: m.yalue, session: session, runs: th.Runs}
+	if limit > 0 {
+		s.slots = make(chan struct{}, limit)
+	}
+	return s, err
+}
+
 func (m *model) openDynamic(th threading, limit int) opener {
 	return func(context.Context) (player, error) {
-		session, err := m.yalue.shared(th)
-		s := &dynamicServer{yalueModel: m.yalue, session: session, runs: th.Runs}
-		if limit > 0 {
-			s.slots = make(chan struct{}, limit)
-		}
+		s, err := m.newDynamic(th, limit)
 		return m.drive(s), err
 	}
 }
 
-func (s *dynamicServer) call(ctx context.Context, request int, _ bool) ([]float32, error) {
+// limited calls run once there is a slot for it, unless ctx has ended by then.
+func (s *dynamicServer) limited(ctx context.Context, run func() ([]float32, error)) ([]float32, error) {
 	if s.slots != nil {
 		s.slots <- struct{}{}
 		defer func() { <-s.slots }()
@@ -156,14 +164,23 @@ func (s *dynamicServer) call(ctx context.Context, request int, _ bool) ([]float3
 			return nil, err
 		}
 	}
-	return s.run(request)
+	return run()
+}
+
+func (s *dynamicServer) call(ctx context.Context, request int, _ bool) ([]float32, error) {
+	return s.limited(ctx, func() ([]float32, error) { return s.run(request) })
+}
+
+func (s *dynamicServer) infer(ctx context.Context, row []float32) ([]float32, error) {
+	return s.limited(ctx, func() ([]float32, error) { return runDynamic(s.yalueModel, s.session, [][]float32{row}, 1, 0) })
 }
 
 func (s *dynamicServer) run(request int) ([]float32, error) {
-	if request %= len(s.Requests); s.isText() {
+	request %= len(s.Requests)
+	if s.isText() {
 		return runDynamic(s.yalueModel, s.session, s.tokens[request], 1, s.length(request))
 	}
-	return runDynamic(s.yalueModel, s.session, s.floats[request], 1, 0)
+	return runDynamic(s.yalueModel, s.session, s.floats[request], s.Requests[request][0].Dim(0), 0)
 }
 
 func (s *dynamicServer) stream(_ context.Context, requests iter.Seq[int], sink func(answer)) {
@@ -236,18 +253,28 @@ func (s *fixedServer) newSession(th threading) (*fixedSession, error) {
 	return &fixedSession{session, input, output}, err
 }
 
+func (s *fixedServer) row(request int) []float32 { return s.floats[request%len(s.floats)][0] }
+
 func (s *fixedServer) call(ctx context.Context, request int, keep bool) ([]float32, error) {
+	return s.borrowAndRun(ctx, s.row(request), keep)
+}
+
+func (s *fixedServer) infer(ctx context.Context, row []float32) ([]float32, error) {
+	return s.borrowAndRun(ctx, row, true)
+}
+
+func (s *fixedServer) borrowAndRun(ctx context.Context, row []float32, keep bool) ([]float32, error) {
 	f := <-s.free
 	defer func() { s.free <- f }()
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	return s.run(f, request, keep)
+	return f.run(row, keep)
 }
 
 // run copies the input in. The output is copied only to be checked, since a caller could read it in place.
-func (s *fixedServer) run(f *fixedSession, request int, keep bool) ([]float32, error) {
-	copy(f.input.GetData(), s.floats[request%len(s.floats)][0])
+func (f *fixedSession) run(row []float32, keep bool) ([]float32, error) {
+	copy(f.input.GetData(), row)
 	if err := f.session.Run(); err != nil || !keep {
 		return nil, err
 	}
@@ -256,7 +283,7 @@ func (s *fixedServer) run(f *fixedSession, request int, keep bool) ([]float32, e
 
 func (s *fixedServer) stream(_ context.Context, requests iter.Seq[int], sink func(answer)) {
 	workerPool(len(s.all), requests, sink, func(worker, request int) ([]float32, error) {
-		return s.run(s.all[worker], request, s.keeps(request))
+		return s.all[worker].run(s.row(request), s.keeps(request))
 	})
 }
 

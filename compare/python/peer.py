@@ -32,7 +32,6 @@ except ImportError:  # It has no build for Windows.
 FOLDER = pathlib.Path(sys.argv[1])
 MODEL = json.loads((FOLDER / "requests.json").read_bytes())
 TEXTS = MODEL["Texts"]
-SPIN_BELOW = 300_000  # A sleep may overrun by about this much.
 
 
 def read_requests():
@@ -88,11 +87,10 @@ def fastembed_engine(threads, _spin):
 class Turn:
     """One process's share of a turn, and its record. Its n-th request is first + n * stride."""
 
-    def __init__(self, order, schedule):
-        self.order, self.schedule = order, schedule
+    def __init__(self, order):
+        self.order = order
         self.run = {"onnxruntime": onnxruntime_engine, "fastembed": fastembed_engine}[order.engine](order.threads, order.spin)
-        self.end = order.duration + order.grace
-        self.times, self.kept = [0] * len(schedule), []
+        self.times, self.kept = [], []
         self.start = self.answered = self.length = self.elapsed = 0
 
     def record(self, request, sent, now, output):
@@ -103,9 +101,7 @@ class Turn:
             self.length += LENGTHS[request % DISTINCT]
         if self.answered < order.keep_first or self.answered % order.keep_every == 0:
             self.kept.append((request, output))
-        if self.schedule:
-            self.times[request // order.stride] = now
-        elif order.heavy or self.answered % 61 == 0:
+        if order.heavy or self.answered % 61 == 0:
             self.times.append(now - sent)
         self.answered += 1
         self.elapsed = now
@@ -126,26 +122,9 @@ class Workers:
         self.waiting.append((self.order.first + self.sent * self.order.stride, at))
         self.sent += 1
 
-    def await_arrivals(self):
-        turn, schedule = self.turn, self.turn.schedule
-        while (now := clock() - turn.start) < turn.end:
-            while self.sent < len(schedule) and schedule[self.sent] <= now and len(self.waiting) < self.order.rows:
-                self.send(schedule[self.sent])
-            if self.waiting or self.sorted or self.sent == len(schedule):
-                return
-            gap = schedule[self.sent] - now
-            if self.order.runs > 1:  # Spinning would keep the interpreter from the other workers.
-                self.changed.wait(gap / 1e9)
-            elif gap > SPIN_BELOW:
-                time.sleep((gap - SPIN_BELOW) / 1e9)
-        self.waiting.clear()
-        self.sorted.clear()
-
     def take(self):
         order, waiting = self.order, self.waiting
-        if self.turn.schedule:
-            self.await_arrivals()
-        elif order.count and self.turn.answered == order.count:
+        if order.count and self.turn.answered == order.count:
             return []
         if not self.sorted:
             batch = [waiting.popleft() for _ in range(min(order.rows, len(waiting)))]
@@ -158,8 +137,8 @@ class Workers:
     def wants_more(self, now):
         order = self.order
         if order.count:
-            return self.sent < order.count or order.callers > order.count
-        return not self.turn.schedule and now < order.duration
+            return self.sent < order.count
+        return now < order.duration
 
     def work(self):
         turn = self.turn
@@ -183,15 +162,6 @@ class Workers:
         turn, order = self.turn, self.order
         run, record, start = turn.run, turn.record, turn.start
         request = order.first
-        for due in turn.schedule:
-            while (now := clock() - start) < due:
-                if due - now > SPIN_BELOW:
-                    time.sleep((due - now - SPIN_BELOW) / 1e9)
-            if now > turn.end:
-                break
-            output = run((request,))[0]
-            record(request, due, clock() - start, output)
-            request += order.stride
         sent = collections.deque([0] * order.callers)
         while sent:
             output = run((request,))[0]
@@ -244,7 +214,7 @@ async def serve_tasks(turn):
             sent, now = now, clock() - start
             turn.record(request, sent, now, output)
             request += order.callers * order.stride
-            if turn.schedule or now >= order.duration:
+            if now >= order.duration:
                 return
 
     def fail(_, context):
@@ -253,14 +223,6 @@ async def serve_tasks(turn):
 
     loop.set_exception_handler(fail)
     await asyncio.gather(*(caller(order.first + n * order.stride) for n in range(order.callers)))
-    sent, schedule = 0, turn.schedule
-    while turn.answered < len(schedule) and (now := clock() - start) < turn.end:
-        for _ in range(order.rows):
-            if sent == len(schedule) or schedule[sent] > now:
-                break
-            loop.create_task(caller(order.first + sent * order.stride))
-            sent += 1
-        await asyncio.sleep(0)  # The loop's timers count in milliseconds, so it polls.
 
 
 def settle():
@@ -281,22 +243,24 @@ def main():
     gc.disable()  # as a tuned server would, between its own collections
     while line := source.readline():
         order = types.SimpleNamespace(**json.loads(line))
-        turn = Turn(order, np.frombuffer(source.read(8 * order.arrivals), np.int64).tolist())
+        turn = Turn(order)
         workers = Workers(turn)
         sink.write(b"\n")
         sink.flush()
         source.readline()
+        cpu = time.process_time_ns()
         if order.tasks:
             run_loop(serve_tasks(turn))
         else:
             turn.start = clock()
             workers.serve()
+        cpu = time.process_time_ns() - cpu
         gc.collect()
         gc.freeze()
         if order.threads > 1:
             settle()
-        reply = {"Answered": turn.answered, "Length": turn.length, "Elapsed": turn.elapsed, "Times": len(turn.times),
-                 "Kept": [{"Request": request, "Size": output.size} for request, output in turn.kept]}
+        reply = {"Answered": turn.answered, "Length": turn.length, "Elapsed": turn.elapsed, "CPU": cpu,
+                 "Times": len(turn.times), "Kept": [{"Request": request, "Size": output.size} for request, output in turn.kept]}
         sink.write(json.dumps(reply).encode() + b"\n" + np.array(turn.times, np.int64).tobytes())
         for _, output in turn.kept:
             sink.write(np.asarray(output, np.float32).tobytes())
