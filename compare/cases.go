@@ -93,9 +93,11 @@ type turn struct {
 }
 
 func (t turn) scaled(factor float64) turn {
-	t.count = int(math.Ceil(float64(t.count) * factor))
-	t.duration = time.Duration(float64(t.duration) * factor)
-	if t.count > 0 && t.kind != urgent {
+	scale := func(n int) int { return int(math.Ceil(float64(n) * factor)) }
+	t.count, t.duration = scale(t.count), time.Duration(float64(t.duration)*factor)
+	if t.kind == urgent { // Its count is of the urgent requests, which are not the callers'.
+		t.callers = min(t.callers, scale(t.callers))
+	} else if t.count > 0 {
 		t.callers = min(t.callers, t.count)
 	}
 	return t

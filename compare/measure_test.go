@@ -44,7 +44,7 @@ func miniatures() (all []*spec) {
 		case "mixed":
 			s.prepare = mixedSizes(1000, 64, 32, 1)
 		case "block": // Three times tiny's capacity could not be generated.
-			s.prepare = actual.prepare
+			s.prepare = built(func() testmodel.Model { return perPosition(testmodel.MLP(3, blockWidth, 128, 1)) }, 7, blockPositions, blockWidth)
 		}
 		all = append(all, &s)
 	}
@@ -218,7 +218,7 @@ func TestCountedTurnsCountEachRequestOnce(t *testing.T) {
 			defer mu.Unlock()
 			calls[request]++
 			return nil, nil
-		}), turn{load: load{callers: callers}, count: 40})
+		}), turn{load: load{callers: callers, count: 40}})
 		if err != nil || math.Abs(s.work-40) > 1e-9 || len(s.latencies) != 40 {
 			t.Errorf("%d callers: work %v and %d latencies, want 40: %v", callers, s.work, len(s.latencies), err)
 		}

@@ -73,7 +73,8 @@ func stall(d time.Duration) {
 	end := time.Now().Add(d)
 	for range 32 * cores() {
 		group.Go(func() {
-			for time.Now().Before(end) { //nolint:revive // Spinning is the point.
+			for time.Now().Before(end) {
+				// Spinning is the point.
 			}
 		})
 	}

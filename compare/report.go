@@ -157,7 +157,12 @@ func (c *caseResult) notes(e *entry) string {
 
 func times(ratio float64) string { return fmt.Sprintf("%.2f×", ratio) }
 
-func percent(factor float64) string { return fmt.Sprintf("%.1f%%", 100*(factor-1)) }
+func percent(factor float64) string {
+	if math.IsNaN(factor) || math.IsInf(factor, 0) { // A turn answered nothing in time.
+		return "unknown size"
+	}
+	return fmt.Sprintf("%.1f%%", 100*(factor-1))
+}
 
 // figure rounds to three digits, and separates thousands.
 func figure(v float64) string {

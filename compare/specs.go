@@ -67,7 +67,7 @@ var specs = []*spec{
 		{name: "behind", kind: behindLarge, rounds: 5},
 	}},
 	{name: "block", prepare: built(block, distinctRows, blockPositions, blockWidth), loads: []load{
-		{name: "overload", kind: overload, duration: 2 * time.Second, deadline: 50 * time.Millisecond, rounds: 3},
+		{name: "overload", kind: overload, duration: 2 * time.Second, deadline: 100 * time.Millisecond, rounds: 3},
 		{name: "models", kind: manyModels, count: 200, fresh: true, procs: 16, rounds: 1},
 	}},
 	{name: "embed", prepare: built(embed, distinctRows, 64), loads: []load{keptLoad, keptStreamLoad}},
@@ -79,8 +79,9 @@ var specs = []*spec{
 const blockPositions, blockWidth, spreadWidth = 256, 16, 256
 
 // block applies an MLP at many positions, so that a row takes about a millisecond even in a batch.
-func block() testmodel.Model {
-	m := testmodel.MLP(3, blockWidth, 512, 512, 1)
+func block() testmodel.Model { return perPosition(testmodel.MLP(3, blockWidth, 512, 512, 1)) }
+
+func perPosition(m testmodel.Model) testmodel.Model {
 	m.Inputs[0] = testmodel.Spec("x", tensor.Float32, "batch", blockPositions, blockWidth)
 	m.Outputs[0] = testmodel.Spec("y", tensor.Float32, "batch", blockPositions, 1)
 	return m
