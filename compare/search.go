@@ -23,7 +23,7 @@ func (m *model) search(ctx context.Context, c contender, t turn) (_ *finalist, e
 		places, replays, margin = 2, 1, 1.1
 	}
 	if t.kind == inTime { // Each of its trials is a search already.
-		replays, margin = 2, 1.3
+		replays = 2
 	}
 	var field []*finalist
 	keep := func(n int) {
