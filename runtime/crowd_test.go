@@ -29,7 +29,8 @@ func callCrowd(t *testing.T, requests int) {
 					go cancel()
 				}
 				err := inferToken(ctx, m, n)
-				if cancel(); err != nil && (n%41 != 0 || !errors.Is(err, context.Canceled)) {
+				cancel()
+				if err != nil && (n%41 != 0 || !errors.Is(err, context.Canceled)) {
 					return err
 				}
 				if caller == 0 && i == requests/2 {

@@ -49,7 +49,8 @@ func TestACallerLeavesARunAndItsOutputsStayUntouched(t *testing.T) {
 	cancel()
 	expectError(t, <-leaver, context.Canceled)
 	g.lift()
-	if expectError(t, awaitToken(t.Context(), stayer, 2), nil); y[1] != 0 {
+	expectError(t, awaitToken(t.Context(), stayer, 2), nil)
+	if y[1] != 0 {
 		t.Errorf("the lane wrote %v after InferInto had returned", y)
 	}
 }
@@ -93,7 +94,8 @@ func TestADeadlineEndsARunawayOnEveryPath(t *testing.T) {
 
 func runRunawayLease(ctx context.Context, m *runtime.Model, leased func()) error {
 	lease, err := m.Lease(ctx, map[string][]int{"trips": {1}})
-	if leased(); err != nil {
+	leased()
+	if err != nil {
 		return err
 	}
 	defer lease.Release()

@@ -54,7 +54,8 @@ func TestNaNAndInfStayInTheirOwnRow(t *testing.T) {
 			return errors.Join(err, agreesWithPlain(plain, got, x))
 		})
 	}
-	if expectError(t, callers.Wait(), nil); m.Stats().Runs != 1 {
+	expectError(t, callers.Wait(), nil)
+	if m.Stats().Runs != 1 {
 		t.Errorf("stats: %+v", m.Stats())
 	}
 }
@@ -92,7 +93,8 @@ func TestAPanickingLaneIsRebuiltAndAtLastGivenUp(t *testing.T) {
 	broken.Store(false)
 	expectError(t, inferToken(t.Context(), m, 1), runtime.ErrUnavailable)
 	expectError(t, m.Reload(t.Context(), path), nil)
-	if expectError(t, inferToken(t.Context(), m, 1), nil); !rt.Health().Ready {
+	expectError(t, inferToken(t.Context(), m, 1), nil)
+	if !rt.Health().Ready {
 		t.Errorf("health after Reload: %+v", rt.Health())
 	}
 

@@ -74,7 +74,8 @@ func (m *Model) healthOf(v *version) ModelHealth {
 	health := ModelHealth{Name: m.config.Name, WantedLanes: v.lanes}
 	for _, p := range v.placements {
 		serving, fault := p.Health()
-		if health.Lanes += serving; fault != nil {
+		health.Lanes += serving
+		if fault != nil {
 			health.Reason = describeFault(p, fault)
 		}
 	}

@@ -148,7 +148,8 @@ func (v *version) leaseShapes(shapes map[string][]int) ([][]int, error) {
 		if err != nil {
 			return nil, invalid("input %q: %w", spec.Name, err)
 		}
-		if bytes += spec.Type.ByteSize(count); spec.Type == tensor.String {
+		bytes += spec.Type.ByteSize(count)
+		if spec.Type == tensor.String {
 			bytes += count * stringHeaderSize
 		}
 		if bytes > v.queue.Bytes {
@@ -229,7 +230,8 @@ func (l *Lease) failure(recovered *panics.Recovered, err error) error {
 		l.broken = true
 		return fmt.Errorf("%w: the lane panicked: %w", ErrUnavailable, recovered.AsError())
 	}
-	if l.broken = errors.Is(err, lane.ErrDeviceLost); l.broken {
+	l.broken = errors.Is(err, lane.ErrDeviceLost)
+	if l.broken {
 		l.placement.ReportLost(err)
 	}
 	return l.signature.explainMismatch(executor.Blame(err), l.arranged)

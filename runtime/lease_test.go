@@ -113,7 +113,8 @@ func TestLeaseOutlivesAFailedRun(t *testing.T) {
 		succeeds(t, agreesWithPlain(plain, runLease(t, lease, x), x))
 		refusedWith(t, lease.Run(ended), context.Canceled)
 		layout.Copy(lease.Inputs()[0], int64Vector("x", 99))
-		if refusedWith(t, lease.Run(t.Context()), runtime.ErrRunFailed, "Gather"); len(lease.Outputs()) != 0 {
+		refusedWith(t, lease.Run(t.Context()), runtime.ErrRunFailed, "Gather")
+		if len(lease.Outputs()) != 0 {
 			t.Error("a failed run has outputs")
 		}
 	}

@@ -56,7 +56,8 @@ func (rt *Runtime) load(ctx context.Context, source session.Source, cfg ModelCon
 	v, err := m.loadVersion(ctx, source, nil)
 	if err == nil {
 		m.service.start()
-		if m.current.Store(v); rt.adopt(m) {
+		m.current.Store(v)
+		if rt.adopt(m) {
 			return m, nil
 		}
 		v.retire()

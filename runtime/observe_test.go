@@ -116,7 +116,8 @@ func (a *auditor) StartBatch(batch runtime.TracedBatch) runtime.Span {
 }
 
 func (s *auditedSpan) End(err error) {
-	if s.ended.Add(1); s.over.Swap(true) {
+	s.ended.Add(1)
+	if s.over.Swap(true) {
 		s.misused.Add(1)
 	}
 	if err != nil {
@@ -153,7 +154,8 @@ func callRoughly(ctx context.Context, m *runtime.Model) error {
 					}
 					ctx, cancel := context.WithTimeout(ctx, timeout)
 					_, err := way(ctx, m, testmodel.Random(1, "x", []int{1, 1, 20, 0, 2}[i%5], 64))
-					if cancel(); err != nil && !hurried && !errors.Is(err, runtime.ErrQueueFull) {
+					cancel()
+					if err != nil && !hurried && !errors.Is(err, runtime.ErrQueueFull) {
 						return err
 					}
 				}

@@ -38,7 +38,8 @@ func TestLoadFromBytesAndFileSystems(t *testing.T) {
 	clear(inline)
 	clear(files["models/data/w.bin"].Data)
 	for _, m := range []*runtime.Model{fromBytes, withFolder, fromFS} {
-		if inferLikePlain(t, m, orttest.Plain(t, path), tm.Random(1, "x", 3, 64)); !m.Stats().Batched {
+		inferLikePlain(t, m, orttest.Plain(t, path), tm.Random(1, "x", 3, 64))
+		if !m.Stats().Batched {
 			t.Errorf("%s: %s", m.Name(), m.Stats().Reason)
 		}
 	}

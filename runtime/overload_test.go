@@ -19,7 +19,8 @@ func TestRejectWhenFull(t *testing.T) {
 		last := g.submit(t.Context(), tokenRequest(2)...)
 		expectError(t, errorOf(g.Submit(t.Context(), tokenRequest(3)...)), runtime.ErrQueueFull)
 		err := inferToken(t.Context(), g.Model, 3)
-		if expectError(t, err, runtime.ErrQueueFull); !strings.Contains(err.Error(), "QueueSize") {
+		expectError(t, err, runtime.ErrQueueFull)
+		if !strings.Contains(err.Error(), "QueueSize") {
 			t.Errorf("%q names no cure", err)
 		}
 		if s := g.Stats(); s.Queued != 2 || s.QueuedBytes != 2*requestBytes || s.Rejected != 2 {
@@ -79,7 +80,8 @@ func TestWaitersForRoomSurviveAReload(t *testing.T) {
 	for _, outcome := range append(waiters, reloaded) {
 		expectError(t, <-outcome, nil)
 	}
-	if expectError(t, awaitToken(t.Context(), running, 0), nil); g.Stats().Rejected != 0 {
+	expectError(t, awaitToken(t.Context(), running, 0), nil)
+	if g.Stats().Rejected != 0 {
 		t.Errorf("stats: %+v", g.Stats())
 	}
 }

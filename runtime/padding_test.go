@@ -27,7 +27,8 @@ func TestPaddingNeedsNoSetting(t *testing.T) {
 		"BatchOn":    {runtime.ModelConfig{Batching: runtime.BatchOn}, 3},
 	} {
 		stats := serveTogether(t, attentionModel(), c.cfg, attentionRequests(5, 8, 6, 8)...)
-		if expectRuns(t, stats, c.runs); stats.Padded != (c.runs == 1) || stats.Padded != (stats.Padding > 0) || stats.Reason != "" {
+		expectRuns(t, stats, c.runs)
+		if stats.Padded != (c.runs == 1) || stats.Padded != (stats.Padding > 0) || stats.Reason != "" {
 			t.Errorf("%s: got %+v", name, stats)
 		}
 	}
@@ -38,7 +39,8 @@ func TestPaddingNeedsNoSetting(t *testing.T) {
 func TestAModelThatCannotBePaddedNeedsNoReason(t *testing.T) {
 	x := func(length int) tensor.List { return tensor.List{tm.Random(1, "x", 1, length)} }
 	stats := serveTogether(t, tm.Unary("Softmax", tensor.Float32, "batch", "length"), runtime.ModelConfig{}, x(5), x(6), x(5))
-	if expectRuns(t, stats, 2); stats.Padded || stats.Reason != "" {
+	expectRuns(t, stats, 2)
+	if stats.Padded || stats.Reason != "" {
 		t.Errorf("got %+v", stats)
 	}
 }
@@ -53,7 +55,8 @@ func TestExtremeValuesKeepTheirLength(t *testing.T) {
 	}
 	for _, extreme := range []float32{-3e38, float32(math.Inf(-1))} {
 		stats := serveTogether(t, model, runtime.ModelConfig{}, request(6, 1), request(5, extreme), request(7, 2), request(8, extreme), request(5, extreme))
-		if expectRuns(t, stats, 2); stats.Padding != 3 {
+		expectRuns(t, stats, 2)
+		if stats.Padding != 3 {
 			t.Errorf("with %v: got %+v", extreme, stats)
 		}
 	}

@@ -38,8 +38,10 @@ func atEveryStep(t *testing.T, try func(*countdown)) {
 	for steps := int64(1); ; steps++ {
 		c := new(countdown)
 		c.left.Store(steps)
-		if try(c); c.left.Swap(-1) > 0 {
-			if t.Logf("%d steps", steps-1); steps == 1 {
+		try(c)
+		if c.left.Swap(-1) > 0 {
+			t.Logf("%d steps", steps-1)
+			if steps == 1 {
 				t.Error("no panic was injected")
 			}
 			return
@@ -175,7 +177,8 @@ func TestHealthAndStatsDoNotWaitForTheSupervisor(t *testing.T) {
 	<-busy
 	leased := inBackground(func() error { return errorOf(m.Lease(t.Context(), map[string][]int{"x": {1, 64}})) })
 	for range 20 {
-		if time.Sleep(time.Millisecond); !rt.Health().Ready || m.Stats().ArenaBytes == 0 {
+		time.Sleep(time.Millisecond)
+		if !rt.Health().Ready || m.Stats().ArenaBytes == 0 {
 			t.Errorf("health: %+v, stats: %+v", rt.Health(), m.Stats())
 		}
 	}

@@ -49,7 +49,8 @@ func TestPropertyPromisesHold(t *testing.T) {
 	}
 	summary := fmt.Sprintf("%d answers, %d failures, %d cancellations, %d padded positions, %d restarts, %d reloads, %d wide runs",
 		total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads, total.WideRuns)
-	if t.Log(summary); *scenarioCount >= 30 && min(total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads, total.WideRuns) == 0 {
+	t.Log(summary)
+	if *scenarioCount >= 30 && min(total.Succeeded, total.Failed, total.Cancelled, total.Padding, total.Restarts, total.Reloads, total.WideRuns) == 0 {
 		t.Error("the scenarios miss something that they are meant to mix in")
 	}
 }
@@ -163,7 +164,8 @@ func (s *scenario) play() runtime.Stats {
 		playing.Go(func() {
 			rng := s.rng(1 + caller)
 			for step := range steps {
-				if s.events <- struct{}{}; s.lonely() && step%2 == 0 {
+				s.events <- struct{}{}
+				if s.lonely() && step%2 == 0 {
 					s.calm()
 				}
 				s.step(rng)
@@ -171,7 +173,8 @@ func (s *scenario) play() runtime.Stats {
 		})
 	}
 	for step := range callers * steps {
-		if <-s.events; rng.IntN(callers*steps) < 3 {
+		<-s.events
+		if rng.IntN(callers*steps) < 3 {
 			event := rng.IntN(4) * (2 * step / (callers * steps)) // Closes come in the second half.
 			path := oneOf(rng, s.paths...)
 			playing.Go(func() { s.disturb(event, path) })
@@ -328,7 +331,8 @@ func (s *scenario) stream(ctx context.Context, rng *rand.Rand) {
 		if slices.Contains(seen, result.Tag) || !cfg.Unordered && result.Tag != len(seen) || errors.Is(result.Err, context.Canceled) {
 			s.t.Errorf("result %d, with error %v, came after %v", result.Tag, result.Err, seen)
 		}
-		if seen = append(seen, result.Tag); trials[result.Tag].inputs != nil {
+		seen = append(seen, result.Tag)
+		if trials[result.Tag].inputs != nil {
 			s.made.Add(1)
 			s.settle(ctx, trials[result.Tag], result.Outputs, result.Err)
 		} else if result.Err != nil || result.Outputs != nil {
@@ -368,7 +372,8 @@ func (s *scenario) lease(ctx context.Context, rng *rand.Rand) {
 
 // settle judges the end of a request that went to the queue, and takes its inputs back.
 func (s *scenario) settle(ctx context.Context, r trial, got tensor.List, err error) {
-	if s.judge(ctx, r, got, err); err == nil {
+	s.judge(ctx, r, got, err)
+	if err == nil {
 		s.answered.Add(1)
 	}
 	if err := orttest.Compare(r.inputs, r.original, 0, 0); err != nil {

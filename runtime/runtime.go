@@ -172,7 +172,8 @@ func (rt *Runtime) device(name string) (*device.Supervisor, error) {
 	}
 	names := make([]string, len(rt.devices))
 	for i, s := range rt.devices {
-		if names[i] = s.Name(); names[i] == name {
+		names[i] = s.Name()
+		if names[i] == name {
 			return s, nil
 		}
 	}

@@ -97,7 +97,8 @@ func TestModelsWhoseRowsCannotMixRunAlone(t *testing.T) {
 				requests = append(requests, tensor.List{tm.Random(seed, "x", c.shape...)})
 			}
 			stats := serveTogether(t, c.model, runtime.ModelConfig{}, requests...)
-			if expectRuns(t, stats, 5); stats.Batched || stats.Reason == "" {
+			expectRuns(t, stats, 5)
+			if stats.Batched || stats.Reason == "" {
 				t.Errorf("stats: %+v", stats)
 			}
 		})
@@ -150,7 +151,8 @@ func TestPadAxis(t *testing.T) {
 				requests = append(requests, attentionRequest(uint64(i), 1, length, c.mask))
 			}
 			stats := serveTogether(t, attentionModel(), runtime.ModelConfig{PadAxis: "length", MaxTokens: c.maxTokens}, requests...)
-			if expectRuns(t, stats, c.runs); !stats.Padded || stats.Padding != c.padding {
+			expectRuns(t, stats, c.runs)
+			if !stats.Padded || stats.Padding != c.padding {
 				t.Errorf("want %d padded positions, got %+v", c.padding, stats)
 			}
 		})

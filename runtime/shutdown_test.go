@@ -22,7 +22,8 @@ func TestShutdownFinishesAcceptedWork(t *testing.T) {
 	expectError(t, inferToken(t.Context(), g.Model, 1), runtime.ErrClosed)
 	expectError(t, errorOf(g.rt.Load(t.Context(), g.path, runtime.ModelConfig{})), runtime.ErrClosed)
 	g.lift()
-	if expectError(t, <-shutDown, nil); g.Stats().Succeeded != 100 {
+	expectError(t, <-shutDown, nil)
+	if g.Stats().Succeeded != 100 {
 		t.Errorf("stats: %+v", g.Stats())
 	}
 	for n, f := range futures {

@@ -47,11 +47,13 @@ func serveUntilSignalled(t *testing.T) {
 	var accepted int64
 	for signalled.Err() == nil {
 		expectError(t, errorOf(m.Submit(t.Context(), loopTrips(2000))), nil)
-		if accepted++; accepted == 32 {
+		accepted++
+		if accepted == 32 {
 			fmt.Println("serving")
 		}
 	}
-	if expectError(t, rt.Shutdown(t.Context()), nil); m.Stats().Succeeded != accepted {
+	expectError(t, rt.Shutdown(t.Context()), nil)
+	if m.Stats().Succeeded != accepted {
 		t.Errorf("%d requests were accepted; stats: %+v", accepted, m.Stats())
 	}
 }

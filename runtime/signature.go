@@ -36,7 +36,8 @@ func (p *ports) arrange(dst tensor.List, given []tensor.Tensor) (tensor.List, er
 		}
 		at := i
 		if at >= len(p.specs) || p.specs[at].Name != t.Name() {
-			if at = p.index(t.Name()); at < 0 {
+			at = p.index(t.Name())
+			if at < 0 {
 				return dst, p.unknown(t.Name())
 			}
 		}

@@ -137,7 +137,8 @@ func TestNilAndZeroValuesGiveErrors(t *testing.T) {
 	}
 	for _, lease := range []*runtime.Lease{nil, {}} {
 		refusedWith(t, lease.Run(ctx), runtime.ErrClosed)
-		if lease.Release(); len(lease.Inputs())+len(lease.Outputs()) != 0 {
+		lease.Release()
+		if len(lease.Inputs())+len(lease.Outputs()) != 0 {
 			t.Error("a lease that was never taken has views")
 		}
 	}

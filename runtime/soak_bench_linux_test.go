@@ -110,7 +110,8 @@ func BenchmarkSoakCPU(b *testing.B) {
 			}
 			percent := 100 * (cpuTimeUsed(b) - usedBefore).Seconds() / time.Since(start).Seconds()
 			b.ReportMetric(0, "ns/op")
-			if b.ReportMetric(percent, "%core"); percent >= c.allowed {
+			b.ReportMetric(percent, "%core")
+			if percent >= c.allowed {
 				b.Errorf("%.2f%% of a core, want under %v%%", percent, c.allowed)
 			}
 		})

@@ -182,13 +182,15 @@ func TestSoakReloads(t *testing.T) {
 		if err := m.Reload(t.Context(), path); err != nil {
 			t.Error(err)
 		}
-		if current.Store(int64(version)); version == reloads/5 || version == reloads {
+		current.Store(int64(version))
+		if version == reloads/5 || version == reloads {
 			held, nativeKiB := measureFootprint(t)
 			levels = append(levels, level{held.descriptors, held.fileMappings, procStatus(t, "Threads"), nativeKiB})
 		}
 	}
 	stopped.Store(true)
-	if expectError(t, group.Wait(), nil); t.Failed() {
+	expectError(t, group.Wait(), nil)
+	if t.Failed() {
 		return
 	}
 	s, early, late := m.Stats(), levels[0], levels[1]

@@ -43,7 +43,8 @@ func TestSpecialValuesAndTiesGetTheirOwnAnswerInABatch(t *testing.T) {
 		}
 		succeeds(t, m.Close())
 	}
-	if t.Logf("%d of %d cases are batched", batched, len(cases)); batched < 100 {
+	t.Logf("%d of %d cases are batched", batched, len(cases))
+	if batched < 100 {
 		t.Error("too few cases were tried")
 	}
 }
@@ -129,7 +130,8 @@ func TestANaNThatTheGraphMakesGetsItsOwnAnswerInABatch(t *testing.T) {
 		requests = append(requests, tensor.List{request(1, 0, place)}, tensor.List{request(3, 1, place)})
 	}
 	m, plain := load(t, model, runtime.ModelConfig{Lanes: 1, MaxDelay: time.Hour})
-	if answersAsAlone(t, m, plain, requests); !m.Stats().Batched {
+	answersAsAlone(t, m, plain, requests)
+	if !m.Stats().Batched {
 		t.Errorf("stats: %+v", m.Stats())
 	}
 }

@@ -41,7 +41,8 @@ func TestAStreamYieldsOneResultPerRequestThroughErrorsAndMarkers(t *testing.T) {
 			if seen[r.Tag] || !unordered && r.Tag != len(seen) {
 				t.Fatalf("result %d came in place %d", r.Tag, len(seen))
 			}
-			if seen[r.Tag] = true; r.Tag%10 < 3 {
+			seen[r.Tag] = true
+			if r.Tag%10 < 3 {
 				expectError(t, r.Err, []error{nil, runtime.ErrRunFailed, runtime.ErrInvalidInput}[r.Tag%10])
 			} else {
 				expectError(t, checkToken(r.Tag, r.Outputs, r.Err), nil)
@@ -60,11 +61,13 @@ func TestACancelledStreamSendsAPrefixAndCloses(t *testing.T) {
 		next := 0
 		for r := range runtime.Stream(ctx, []runtime.Inferer{m, infererFunc(m.Infer)}[round%2], taggedRequests(200, tokenRequest), runtime.StreamConfig{Window: 40}) {
 			expectError(t, checkToken(next, r.Outputs, r.Err), nil)
-			if next++; next > round {
+			next++
+			if next > round {
 				cancel()
 			}
 		}
-		if cancel(); next <= round || m.Stats().Queued != 0 {
+		cancel()
+		if next <= round || m.Stats().Queued != 0 {
 			t.Fatalf("%d results, cancelled after %d; stats: %+v", next, round+1, m.Stats())
 		}
 	}
@@ -123,7 +126,8 @@ func TestAStreamWhoseReaderLeftDoesNotHoldUpClose(t *testing.T) {
 	g := loadGated(t, tokenModel(0), runtime.ModelConfig{})
 	g.lift()
 	<-runtime.Stream(t.Context(), g.Model, taggedRequests(1000, tokenRequest), runtime.StreamConfig{Window: 10})
-	if expectError(t, g.rt.Close(), nil); g.Stats().Requests > 11 {
+	expectError(t, g.rt.Close(), nil)
+	if g.Stats().Requests > 11 {
 		t.Errorf("a window of 10 ran %d requests for one result read", g.Stats().Requests)
 	}
 }
@@ -138,7 +142,8 @@ func TestAStreamKeepsToItsWindow(t *testing.T) {
 		})
 		results := runtime.Stream(t.Context(), slow, taggedRequests(20, tokenRequest), runtime.StreamConfig{Window: 3})
 		for read := range int64(20) { // All of them: the bubble must not end while a call sleeps.
-			if time.Sleep(time.Hour); calls.Load() != min(read+3, 20) {
+			time.Sleep(time.Hour)
+			if calls.Load() != min(read+3, 20) {
 				t.Fatalf("%d calls after %d results", calls.Load(), read)
 			}
 			<-results

@@ -24,7 +24,8 @@ func patterned(typ tensor.Type, seed int, shape ...int) tensor.Tensor {
 		}
 	}
 	for i := range x.Bytes() {
-		if x.Bytes()[i] = byte(7*(seed+i)) % 61; typ == tensor.Bool {
+		x.Bytes()[i] = byte(7*(seed+i)) % 61
+		if typ == tensor.Bool {
 			x.Bytes()[i] &= 1
 		}
 	}

@@ -55,7 +55,8 @@ func TestJoinAndCutAgreeWithIndexing(t *testing.T) {
 		base := make([]int, []int{1, 2, 3, 3, 4, 5, 10}[rng.IntN(7)])
 		axes := Axes{Batch: rng.IntN(len(base))}
 		for axis := range base {
-			if base[axis] = 1 + rng.IntN(3-len(base)/6); rng.IntN(40) == 0 {
+			base[axis] = 1 + rng.IntN(3-len(base)/6)
+			if rng.IntN(40) == 0 {
 				base[axis] = 0
 			}
 			if axis != axes.Batch && axis < 5 && rng.IntN(3) == 0 {
@@ -128,7 +129,8 @@ func TestSharedTensorsAreCopiedWhole(t *testing.T) {
 	same(t, "joining", joined, err, shared)
 	cut, err := Cut(shared, axes, 3, 1, 0)
 	same(t, "cutting", cut, err, shared)
-	if Clear(cut); shared.Bytes()[0]+shared.Bytes()[7] != 1 {
+	Clear(cut)
+	if shared.Bytes()[0]+shared.Bytes()[7] != 1 {
 		t.Error("a cut shares its batch's memory")
 	}
 }

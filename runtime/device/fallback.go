@@ -57,7 +57,8 @@ func (f *Fallback) Await(ctx context.Context) { f.latestBuild().await(ctx) }
 // Run runs inputs, which are in the model's order, on a lane that is used once. The caller holds a run's cores.
 func (f *Fallback) Run(ctx context.Context, inputs tensor.List) (tensor.List, error) {
 	p, b := f.placement, f.latestBuild()
-	switch b.await(ctx); {
+	b.await(ctx)
+	switch {
 	case !b.ended():
 		return nil, ctx.Err()
 	case b.err != nil && p.config.Wanted.Err() != nil:
@@ -133,7 +134,8 @@ func (f *Fallback) close() {
 	defer f.mu.Unlock()
 	if b := f.build; b != nil {
 		b.stop()
-		if <-b.done; b.session != nil {
+		<-b.done
+		if b.session != nil {
 			b.session.Close()
 		}
 	}

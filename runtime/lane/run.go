@@ -197,7 +197,8 @@ func (l *Lane) runOnce(inputs, targets tensor.List) (tensor.List, error) {
 		return nil, err
 	}
 	results := make(tensor.List, len(l.outputs))
-	if copy(results, targets); !slices.ContainsFunc(results, tensor.Tensor.IsNone) {
+	copy(results, targets)
+	if !slices.ContainsFunc(results, tensor.Tensor.IsNone) {
 		return results, nil
 	}
 	return results, l.copyAllocated(binding, results)
@@ -213,7 +214,8 @@ func (l *Lane) copyAllocated(binding *cgo.IoBinding, results tensor.List) error 
 			continue
 		}
 		view, _ := value.View("") // Strings and containers have none.
-		if bytes += len(view.Bytes()); bytes > l.config.MaxResultBytes && l.config.MaxResultBytes > 0 {
+		bytes += len(view.Bytes())
+		if bytes > l.config.MaxResultBytes && l.config.MaxResultBytes > 0 {
 			err = fmt.Errorf("%w: the outputs take at least %d bytes, and may take %d; send less at once, or raise the arena's cap",
 				ErrOutOfMemory, bytes, l.config.MaxResultBytes)
 			continue

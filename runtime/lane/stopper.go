@@ -40,7 +40,8 @@ func newStopper(limit time.Duration) (*stopper, error) {
 // begin starts watching over a run. If it returns nil, end must follow.
 func (s *stopper) begin(ctx context.Context) error {
 	done := ctx.Done()
-	if s.armed = done != nil || s.limit > 0; !s.armed {
+	s.armed = done != nil || s.limit > 0
+	if !s.armed {
 		return nil
 	}
 	s.mu.Lock()
@@ -48,7 +49,8 @@ func (s *stopper) begin(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if s.done = done; done != nil {
+	s.done = done
+	if done != nil {
 		s.watch(ctx, done)
 	}
 	if s.limit > 0 {
@@ -65,10 +67,12 @@ func (s *stopper) begin(ctx context.Context) error {
 // watch keeps the watch on a context that comes twice in a row, so that further runs
 // allocate nothing. Keeping it on any other would start a goroutine for each cancel.
 func (s *stopper) watch(ctx context.Context, done <-chan struct{}) {
-	if s.keep = done == s.lastDone; !s.keep {
+	s.keep = done == s.lastDone
+	if !s.keep {
 		s.dropWatch()
 	}
-	if s.lastDone = done; s.unwatch == nil {
+	s.lastDone = done
+	if s.unwatch == nil {
 		s.unwatch = context.AfterFunc(ctx, func() { s.onDone(done) })
 	}
 }

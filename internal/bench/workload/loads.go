@@ -58,7 +58,8 @@ const streamBuffer = 256
 func (w *Work) Stream(ctx context.Context, name string, m runtime.Inferer) rounds.Contender {
 	return rounds.Contender{Name: name, Run: func(n int) (done int, err error) {
 		for result := range runtime.Stream(ctx, m, w.feed(n), runtime.StreamConfig{}) {
-			if done++; err == nil {
+			done++
+			if err == nil {
 				if err = result.Err; err == nil {
 					err = w.Check(result.Tag, result.Outputs)
 				}

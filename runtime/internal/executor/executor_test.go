@@ -169,12 +169,14 @@ func TestACallerLeavesWhileTheOtherHalfIsRetried(t *testing.T) {
 			if len(ids) == 4 {
 				return errBadRow
 			}
-			if time.Sleep(time.Hour); slices.Contains(ids, 3) {
+			time.Sleep(time.Hour)
+			if slices.Contains(ids, 3) {
 				t.Error("the cancelled request was run again")
 			}
 			return nil
 		})
-		if expect(t, errs, nil, nil, nil, context.Canceled); times[3] != time.Second {
+		expect(t, errs, nil, nil, nil, context.Canceled)
+		if times[3] != time.Second {
 			t.Errorf("it left after %v", times[3])
 		}
 	})
@@ -192,7 +194,8 @@ func TestAPanicInARetryAnswersThoseWhoRemain(t *testing.T) {
 			}
 			return nil
 		})
-		if expect(t, errs, nil, sched.ErrUnavailable, sched.ErrUnavailable, sched.ErrUnavailable); fault == nil {
+		expect(t, errs, nil, sched.ErrUnavailable, sched.ErrUnavailable, sched.ErrUnavailable)
+		if fault == nil {
 			t.Error("the lane was not reported broken")
 		}
 	})
@@ -244,7 +247,8 @@ func TestARequestWaitsForTheMemoryOfANeighbourWithoutACore(t *testing.T) {
 			}
 			return allocate(70)
 		})
-		if expect(t, errs, context.Canceled, nil, sched.ErrTooLarge); times[0] != time.Second {
+		expect(t, errs, context.Canceled, nil, sched.ErrTooLarge)
+		if times[0] != time.Second {
 			t.Errorf("the cancelled caller left after %v", times[0])
 		}
 	})
@@ -269,7 +273,8 @@ func TestARefusalWaitsOnlyForANeighbourThatMayBeItsCause(t *testing.T) {
 				runs++
 				return allocate(c.sizes...)
 			})
-			if expect(t, errs, c.want); runs != c.runs || c.waits != (times[0] > 0) || times[0] > time.Minute {
+			expect(t, errs, c.want)
+			if runs != c.runs || c.waits != (times[0] > 0) || times[0] > time.Minute {
 				t.Errorf("%+v: %d runs in %v", c, runs, times[0])
 			}
 		})

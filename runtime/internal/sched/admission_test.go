@@ -72,7 +72,8 @@ func TestAWaiterThatLeavesUnblocksThoseBehind(t *testing.T) {
 		go r.send(large)
 		synctest.Wait()
 		last := r.sendOne(t.Context(), 2)
-		if <-large.done; !errors.Is(large.err, context.DeadlineExceeded) {
+		<-large.done
+		if !errors.Is(large.err, context.DeadlineExceeded) {
 			t.Error(large.err)
 		}
 		r.serve(1)

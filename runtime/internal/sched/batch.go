@@ -133,7 +133,8 @@ func (c *callers) watchNext() {
 	defer c.mu.Unlock()
 	for last := len(c.waiting) - 1; last >= 0; last-- {
 		ctx := c.waiting[last]
-		if c.waiting = c.waiting[:last]; ctx.Err() == nil {
+		c.waiting = c.waiting[:last]
+		if ctx.Err() == nil {
 			c.unwatch = context.AfterFunc(ctx, c.watchNext)
 			return
 		}

@@ -162,7 +162,8 @@ func TestEveryRequestEndsExactlyOnce(t *testing.T) {
 			for caller := range 1 + rng.Uint64N(12) {
 				callers.Go(func() { r.callAtRandom(rand.New(rand.NewPCG(seed, caller+1))) })
 			}
-			switch time.Sleep(time.Duration(rng.IntN(40)) * runTime); rng.IntN(4) {
+			time.Sleep(time.Duration(rng.IntN(40)) * runTime)
+			switch rng.IntN(4) {
 			case 0:
 				r.Close()
 			case 1:

@@ -43,7 +43,8 @@ func TestARunTakesInTheLengthsThatAreWorthTheirPadding(t *testing.T) {
 			r := newTextRig(t, 5, 100)
 			tickets := r.sendAll(slices.Concat(want...)...)
 			r.serve(1)
-			if r.mustAwait(tickets...); !slices.EqualFunc(r.lengths, want, slices.Equal) {
+			r.mustAwait(tickets...)
+			if !slices.EqualFunc(r.lengths, want, slices.Equal) {
 				t.Errorf("%s: ran %v, want %v", name, r.lengths, want)
 			}
 		})
@@ -56,7 +57,8 @@ func TestOtherLengthsTakeThePlaceOfFillerRows(t *testing.T) {
 		r.Layout.FixedRows = r.MaxRows
 		tickets := r.sendAll(10, 10, 20, 20)
 		r.serve(1)
-		if r.mustAwait(tickets...); len(r.lengths) != 1 {
+		r.mustAwait(tickets...)
+		if len(r.lengths) != 1 {
 			t.Errorf("ran %v, each filled up to %d rows", r.lengths, r.MaxRows)
 		}
 	})
@@ -67,7 +69,8 @@ func TestOtherLengthsAreLeftToIdleLanes(t *testing.T) {
 		r := newTextRig(t, 8, 100)
 		r.serve(2)
 		synctest.Wait()
-		if r.mustAwait(r.sendAll(10, 12)...); len(r.lengths) != 2 {
+		r.mustAwait(r.sendAll(10, 12)...)
+		if len(r.lengths) != 2 {
 			t.Errorf("ran %v, with a lane idle", r.lengths)
 		}
 	})

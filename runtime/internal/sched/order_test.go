@@ -87,7 +87,8 @@ func TestAFloodOnOneModelDoesNotStopAnother(t *testing.T) {
 		defer flooded.flood(1000, sched.High)()
 		for id := range 20 {
 			sent := time.Now()
-			if quiet.mustAwait(quiet.sendOne(t.Context(), id)); time.Since(sent) > 3*runTime {
+			quiet.mustAwait(quiet.sendOne(t.Context(), id))
+			if time.Since(sent) > 3*runTime {
 				t.Errorf("a run of %v took %v", runTime, time.Since(sent))
 			}
 		}
@@ -111,7 +112,8 @@ func TestMaxDelayBoundsTheWaitForCompany(t *testing.T) {
 				tickets = append(tickets, r.sendOne(t.Context(), id))
 				synctest.Wait()
 			}
-			if r.mustAwait(tickets...); time.Since(start) != c.wait+runTime || len(r.batches) != 1 {
+			r.mustAwait(tickets...)
+			if time.Since(start) != c.wait+runTime || len(r.batches) != 1 {
 				t.Errorf("%s: %v took %v, want one run after %v", name, r.batches, time.Since(start), c.wait)
 			}
 		})
@@ -123,7 +125,8 @@ func TestALargeRequestIsSplitAcrossLanes(t *testing.T) {
 		r := newRig(t, sched.Config{MaxRows: 4})
 		r.serve(3)
 		start := time.Now()
-		if r.mustAwait(r.send(r.request(t.Context(), 0, 11, 2))); time.Since(start) != runTime {
+		r.mustAwait(r.send(r.request(t.Context(), 0, 11, 2)))
+		if time.Since(start) != runTime {
 			t.Errorf("three parts on three lanes took %v", time.Since(start))
 		}
 	})
