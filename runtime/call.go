@@ -21,9 +21,19 @@ type call struct {
 	err      error
 	done     chan byte
 
+	// The inputs that last passed the checks. A request like them skips those, which are a
+	// seventh of a light one's cost.
+	checkedBy *version
+	checked   []checkedInput
+
 	given  tensor.List // the outputs to fill, as the caller gave them
 	copies []byte      // holds a submitted request's inputs
 	span   Span        // nil unless the request is traced and under way
+}
+
+type checkedInput struct {
+	header tensor.Header
+	place  int // in the model's order
 }
 
 // listener hears how a call ended. It must not block.
@@ -136,15 +146,10 @@ func (c *call) check(inputs []tensor.Tensor, how route) (err error) {
 	if err = c.Ctx.Err(); err != nil {
 		return err
 	}
-	if c.Inputs, err = v.inputs.arrange(c.Inputs[:0], inputs); err != nil {
-		return err
-	}
-	if err = v.inputs.checkComplete(c.Inputs); err != nil {
-		return err
-	}
-	c.Classify(&v.layout, v.inputs.hasOptional(c.Inputs)) // The batching check knows only their defaults.
-	if err = v.queue.CheckSize(&c.Request); err != nil {
-		return err
+	if !c.repeats(inputs) {
+		if err = c.checkInputs(inputs); err != nil {
+			return err
+		}
 	}
 	c.Into = c.Into[:0]
 	if how&fillOutputs == 0 {
@@ -154,6 +159,45 @@ func (c *call) check(inputs []tensor.Tensor, how route) (err error) {
 		return err
 	}
 	return checkFillable(c.Into, c.Inputs)
+}
+
+// repeats takes inputs if they are like those with which this call last passed the checks.
+func (c *call) repeats(inputs []tensor.Tensor) bool {
+	if c.checkedBy != c.version || len(inputs) != len(c.checked) {
+		return false
+	}
+	for i := range inputs {
+		known := &c.checked[i]
+		if !known.header.Describes(&inputs[i]) {
+			return false
+		}
+		c.Inputs[known.place] = inputs[i]
+	}
+	return true
+}
+
+func (c *call) checkInputs(inputs []tensor.Tensor) (err error) {
+	v := c.version
+	c.checkedBy, c.checked = nil, c.checked[:0]
+	if c.Inputs, err = v.inputs.arrange(c.Inputs[:0], inputs); err != nil {
+		return err
+	}
+	if err = v.inputs.checkComplete(c.Inputs); err != nil {
+		return err
+	}
+	c.Classify(&v.layout, v.inputs.hasOptional(c.Inputs)) // The batching check knows only their defaults.
+	if err = v.queue.CheckSize(&c.Request); err != nil || v.layout.ReadsValues() {
+		return err
+	}
+	for i := range inputs {
+		header, ok := inputs[i].Header()
+		if !ok || inputs[i].Len() == 0 { // An error about an empty input needs its name.
+			return nil
+		}
+		c.checked = append(c.checked, checkedInput{header, v.inputs.index(inputs[i].Name())})
+	}
+	c.checkedBy = v
+	return nil
 }
 
 // copyInputs replaces the caller's slices by the call's own.

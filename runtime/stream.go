@@ -58,7 +58,7 @@ func Stream[T any](ctx context.Context, m Inferer, in <-chan Request[T], cfg Str
 		s.model = model
 	}
 	s.window = newWindow(s.inferer, s.model, cfg.Window)
-	out := make(chan Result[T])
+	out := make(chan Result[T], s.window.buffered)
 	s.out, s.finished = out, make(chan *job[T], s.window.maxJobs)
 	go s.run()
 	return out
@@ -79,7 +79,8 @@ type stream[T any] struct {
 	unordered bool
 
 	window     window
-	finished   chan *job[T] // never full: it has a slot for each job
+	pause      time.Duration // between looks at the channel
+	finished   chan *job[T]  // never full: it has a slot for each job
 	all, spare []*job[T]
 	head, tail *job[T] // in the order of sending
 	callers    sync.WaitGroup
@@ -119,6 +120,7 @@ func (s *stream[T]) poll() (progressed bool) {
 	for s.sendable() && s.trySend() {
 		progressed = true
 	}
+	s.window.forgetRead(len(s.out))
 	for s.hasRoom() && s.ctx.Err() == nil {
 		select {
 		case request, ok := <-s.in:
@@ -147,6 +149,8 @@ func (s *stream[T]) trySend() bool {
 	}
 }
 
+const firstPause, longestPause = 100 * time.Microsecond, 100 * time.Millisecond
+
 func (s *stream[T]) wait() {
 	var in <-chan Request[T]
 	var out chan<- Result[T]
@@ -157,7 +161,14 @@ func (s *stream[T]) wait() {
 	if s.sendable() {
 		out, next = s.out, s.head.result
 	}
+	// A channel does not say when it is read, so a stream whose large results fill its window has to look.
+	var look <-chan time.Time
+	if s.window.waitsForReader() {
+		s.pause = min(max(2*s.pause, firstPause), longestPause)
+		look = time.After(s.pause)
+	}
 	select {
+	case <-look:
 	case request, ok := <-in:
 		s.take(request, ok)
 	case out <- next:
@@ -189,6 +200,7 @@ func (s *stream[T]) take(request Request[T], ok bool) {
 		s.in = nil
 		return
 	}
+	s.pause = 0
 	j := s.newJob()
 	j.result.Tag, j.bytes = request.Tag, s.window.open(layout.Size(request.Inputs...))
 	if !s.unordered {

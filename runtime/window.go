@@ -1,6 +1,8 @@
 package runtime
 
 import (
+	"slices"
+
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -20,7 +22,11 @@ type window struct {
 	minJobs, maxJobs int // below minJobs, bytes do not count: the lanes must have work
 	maxBytes         int // 0 if the user chose the window
 
+	buffered int // results in the stream's channel, beside maxJobs
+
 	jobs, bytes int
+	unread      []int // the bytes of each result in the channel, oldest first
+	unreadBytes int
 	// What recent requests say of the next result: its size, and its size for each byte of input.
 	result, growth float64
 	seenResult     bool
@@ -42,11 +48,16 @@ func newWindow(inferer Inferer, model *Model, chosen int) window {
 		w.maxJobs, w.maxBytes = chosen, 0
 	}
 	w.maxJobs = min(w.maxJobs, maxWindow)
+	// Without a buffer each result costs two switches of goroutine, which only a light model notices.
+	if w.maxJobs >= defaultWindow {
+		w.buffered = w.maxJobs / 4
+		w.maxJobs -= w.buffered
+	}
 	return w
 }
 
 func (w *window) hasRoom() bool {
-	return w.jobs < w.maxJobs && (w.maxBytes == 0 || w.bytes < w.maxBytes || w.jobs < w.minJobs)
+	return w.jobs < w.maxJobs && (w.maxBytes == 0 || w.bytes+w.unreadBytes < w.maxBytes || w.jobs+len(w.unread) < w.minJobs)
 }
 
 // open counts a request whose inputs take so many bytes.
@@ -72,4 +83,22 @@ func (w *window) settle(b *jobBytes, outputs tensor.List) {
 	w.growth = max(kept*w.growth, float64(out)/float64(max(b.in, 1)))
 }
 
-func (w *window) close(b jobBytes) { w.jobs, w.bytes = w.jobs-1, w.bytes-b.in-b.out }
+// close follows the sending of a result.
+func (w *window) close(b jobBytes) {
+	w.jobs, w.bytes = w.jobs-1, w.bytes-b.in-b.out
+	w.unread, w.unreadBytes = append(w.unread, b.out), w.unreadBytes+b.out
+}
+
+// forgetRead takes the number of results that are still in the channel.
+func (w *window) forgetRead(unread int) {
+	read := len(w.unread) - unread
+	for _, bytes := range w.unread[:read] {
+		w.unreadBytes -= bytes
+	}
+	w.unread = slices.Delete(w.unread, 0, read)
+}
+
+// waitsForReader reports whether reading the channel would make room.
+func (w *window) waitsForReader() bool {
+	return len(w.unread) > 0 && w.jobs < w.maxJobs && !w.hasRoom()
+}

@@ -106,3 +106,8 @@ type Layout struct {
 func (l *Layout) MayPad(length int) bool {
 	return length >= l.MinPadLength && (l.MaxPadLength == 0 || length <= l.MaxPadLength)
 }
+
+// ReadsValues reports whether a request's company depends on its elements, and not only on its shapes.
+func (l *Layout) ReadsValues() bool {
+	return l.Batched && slices.ContainsFunc(l.Inputs, func(a Axes) bool { return a.Batch == Shared })
+}

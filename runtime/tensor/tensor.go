@@ -181,6 +181,25 @@ func (t Tensor) WithName(name string) Tensor {
 	return t
 }
 
+// Header is a tensor's name, type and shape, without its elements.
+type Header struct {
+	name string
+	rank uint8
+	typ  int16
+	dims [wholeRank]uint32
+}
+
+// Header returns t's header. ok is false unless t is valid, has a type of fixed width and has
+// a usual shape: up to 7 axes, of which none is very long.
+func (t Tensor) Header() (h Header, ok bool) {
+	return Header{t.name, t.rank, t.typ, t.dims}, Type(t.typ).Bits() > 0
+}
+
+// Describes reports whether t has this header.
+func (h *Header) Describes(t *Tensor) bool {
+	return h.typ == t.typ && h.rank == t.rank && h.dims == t.dims && h.name == t.name
+}
+
 // Clone returns a deep copy of t, in ordinary Go memory.
 func (t Tensor) Clone() Tensor {
 	switch typ := t.kind(); {

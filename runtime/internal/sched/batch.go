@@ -82,20 +82,14 @@ func (b Batch) FailAll(err error) {
 // Live ends the held requests that nobody waits for, and returns the others, moved to the front.
 func (b Batch) Live() Batch {
 	for i, r := range b {
-		if r != nil && r.contextEnded() {
-			b.Fail(i, r.contextError())
+		if r == nil {
+			continue
+		}
+		if err := r.contextError(); err != nil {
+			b.Fail(i, err)
 		}
 	}
 	return slices.DeleteFunc(b, func(r *Request) bool { return r == nil })
-}
-
-func (r *Request) contextEnded() bool {
-	select {
-	case <-r.done:
-		return true
-	default:
-		return false
-	}
 }
 
 // Context returns a context that ends when those of all the requests have ended.

@@ -15,12 +15,14 @@ import (
 type Costs struct {
 	points    []point // by size, at most one for each power of two
 	deviation float64 // of recent runs from their prediction, as a share of it
-	slow      bool    // the last run took far longer than predicted
+	runs      int
+	slow      bool // the last run took far longer than predicted
 }
 
 // point is a moving average of runs of about one size.
 type point struct {
 	class int
+	seen  int // the run that last corrected it
 	size  float64
 	nanos float64
 	bytes float64 // of the inputs and outputs
@@ -36,7 +38,7 @@ const (
 // Seed records a request that was run outside the queue. Such runs may be cold, so the fastest counts.
 func (c *Costs) Seed(r *Request, took time.Duration, resultBytes int) {
 	i, known := c.find(r.size)
-	seed := point{bits.Len(uint(r.size)), float64(r.size), float64(max(took, 1)), float64(r.Bytes + resultBytes)}
+	seed := point{bits.Len(uint(r.size)), math.MinInt32, float64(r.size), float64(max(took, 1)), float64(r.Bytes + resultBytes)}
 	switch {
 	case !known:
 		c.points = slices.Insert(c.points, i, seed)
@@ -48,7 +50,7 @@ func (c *Costs) Seed(r *Request, took time.Duration, resultBytes int) {
 
 // record corrects the table by a run that succeeded. One slow run is taken for a stall of the machine, and two for the truth.
 func (c *Costs) record(size int, took time.Duration, bytes int) {
-	run := point{bits.Len(uint(size)), float64(size), float64(max(took, 1)), float64(bytes)}
+	run := point{bits.Len(uint(size)), c.runs, float64(size), float64(max(took, 1)), float64(bytes)}
 	if predicted := c.at(size).nanos; predicted > 0 {
 		wasSlow := c.slow
 		c.slow = run.nanos > outlier*predicted
@@ -63,9 +65,15 @@ func (c *Costs) record(size int, took time.Duration, bytes int) {
 	}
 	p := &c.points[i]
 	p.nanos = min(p.nanos, outlier*outlier*run.nanos)
-	p.size += (run.size - p.size) / smoothing
-	p.nanos += (run.nanos - p.nanos) / smoothing
-	p.bytes += (run.bytes - p.bytes) / smoothing
+	weight := 1.0 / smoothing
+	if c.runs-p.seen > 2*smoothing { // The machine's speed has drifted since.
+		weight = 1 - weight
+	}
+	p.size += weight * (run.size - p.size)
+	p.nanos += weight * (run.nanos - p.nanos)
+	p.bytes += weight * (run.bytes - p.bytes)
+	c.runs++
+	p.seen = c.runs
 	c.bound(i)
 }
 
@@ -112,7 +120,7 @@ func (c *Costs) interpolate(of func(*point) float64, x float64) point {
 	}
 	to := &c.points[min(i, len(c.points)-1)]
 	share := (x - start) / max(of(to)-start, 1e-9)
-	return point{0, from.size + share*(to.size-from.size), from.nanos + share*(to.nanos-from.nanos), from.bytes + share*(to.bytes-from.bytes)}
+	return point{0, 0, from.size + share*(to.size-from.size), from.nanos + share*(to.nanos-from.nanos), from.bytes + share*(to.bytes-from.bytes)}
 }
 
 func (c *Costs) at(size int) point {
@@ -140,14 +148,34 @@ func (c *Costs) shortest() time.Duration {
 	return time.Duration(c.points[0].nanos)
 }
 
-// overhead returns the size that takes as long as a run does before it has done any work.
+// cheapest returns the size at which an element costs the least, given a hand-off for each run,
+// and whether a larger one has been run.
+func (c *Costs) cheapest() (size int, beyond bool) {
+	least, best := math.Inf(1), 0
+	for i, p := range c.points {
+		if cost := (p.nanos + float64(handOff)) / p.size; cost < least {
+			least, best = cost, i
+		}
+	}
+	return 1<<c.points[best].class - 1, best < len(c.points)-1
+}
+
+// distinct is the factor between two sizes below which noise hides how the time grows.
+const distinct = 8
+
+// overhead returns the size that takes as long as a run does before it has done any work, going by
+// the most favourable of the larger runs. Without one it is unbounded.
 func (c *Costs) overhead() int {
-	const distinct = 8 // Between sizes that are nearer, noise outweighs the slope.
-	if !c.known() || c.largest().size < distinct*c.points[0].size || c.largest().nanos <= c.points[0].nanos {
+	if !c.known() || c.largest().size < distinct*c.points[0].size {
 		return unbounded
 	}
-	small, large := c.points[0], c.largest()
-	return whole((small.nanos*large.size - large.nanos*small.size) / (large.nanos - small.nanos))
+	small, most := c.points[0], 0.0
+	for _, large := range c.points {
+		if large.size >= distinct*small.size {
+			most = max(most, (small.nanos*large.size-large.nanos*small.size)/max(large.nanos-small.nanos, 1e-9))
+		}
+	}
+	return whole(most)
 }
 
 // needed returns the time that a request should have left when a run starts. It trusts only sizes

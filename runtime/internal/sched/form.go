@@ -16,8 +16,8 @@ type Limits struct {
 }
 
 const (
-	// maxGain: a run of so many times the shortest has spread its own cost too thin for more rows to gain.
-	maxGain = 32
+	// measureEvery is the number of runs of which one is larger than the best size, and one smaller.
+	measureEvery = 16
 	// maxBatchBytes bounds the inputs and outputs of a batch, and so the buffers that a lane keeps.
 	maxBatchBytes = 16 << 20
 	// A request with largeBytes of inputs and outputs runs alone, which spares it two copies,
@@ -48,11 +48,25 @@ func (w *Worker) setBounds() {
 			b.batch = min(b.batch, costs.sizeHolding(maxBatchBytes))
 		}
 		if w.Limits.Frugal && !q.Layout.WantsFullRuns {
-			b.batch = min(b.batch, costs.sizeWithin(maxGain*costs.shortest()))
+			b.batch = min(b.batch, w.gainingSize())
 		}
 	}
+	b.batch = min(b.batch, q.shortRuns.maxSize())
 	w.bounds = b
 	q.splitSize.Store(2 * int64(b.part))
+}
+
+// gainingSize returns the size up to which the cost of a row still falls. Now and then it is larger
+// or smaller, since a point of the table is corrected only by its own runs.
+func (w *Worker) gainingSize() int {
+	size, beyond := w.Costs.cheapest()
+	switch turn := w.runs % measureEvery; {
+	case turn == 0 || !beyond:
+		return 2*size + 1
+	case turn == measureEvery/2:
+		return size >> (1 + w.runs/measureEvery%3)
+	}
+	return size
 }
 
 // alone reports whether r does better in a run of its own than with company.
@@ -127,9 +141,10 @@ func (w *Worker) form(g *group) {
 	q.pending.served(g.priority)
 	q.admission.release(d.freed)
 	q.solitude++
-	if len(w.batch) > 1 || q.pending.count > 0 {
+	if len(w.batch)+q.pending.count > 1 {
 		q.solitude = 0
 	}
+	w.short = w.shortSize(&d)
 	w.complete()
 }
 
@@ -137,13 +152,18 @@ func (w *Worker) form(g *group) {
 func (w *Worker) plan(d *draft, g *group) {
 	d.maxRows, d.maxSize = w.queue.MaxRows, w.bounds.batch
 	// The newest request shows how much time callers allow. Half of it is left for the wait.
-	w.endWithin(d, g.head, d.timeLeft(g.tail)/2)
+	allowed := d.timeLeft(g.tail)
+	w.endWithin(d, g.head, allowed/2)
 	rows := w.expectedRows(g)
 	if lanes := w.lanesFor(g.rows * g.head.rowSize); lanes > 1 && g.rows == w.queue.pending.rows {
 		d.maxRows = min(d.maxRows, (g.rows+lanes-1)/lanes)
 	}
 	d.expectedRows = max(g.head.Rows, min(rows, d.maxRows, d.maxSize/g.head.rowSize))
 	d.needed = w.Costs.needed(max(g.head.size, d.expectedRows*g.head.rowSize))
+	// If some requests must be late anyway, the others get time to spare.
+	if runs := w.queue.pending.rows / max(d.expectedRows, 1) / w.Cores.cores.total; d.needed*time.Duration(runs) > allowed {
+		d.needed = max(d.needed, allowed/4)
+	}
 }
 
 // endWithin bounds d by a time, but not below the rows that would hardly slow r down.
@@ -200,10 +220,9 @@ var errWouldBeLate = fmt.Errorf("%w: the queue is too long for this request to b
 // add puts a held request in the batch, or drops it if its context has ended. Under a backlog it
 // also drops one that would expire during the run: the oldest always would, and no answer would be in time.
 func (w *Worker) add(d *draft, r *Request, backlog bool) bool {
-	var err error
-	left := d.timeLeft(r)
+	err, left := r.contextError(), d.timeLeft(r)
 	switch {
-	case r.done != nil && r.contextEnded():
+	case err != nil:
 	case left <= 0: // The context's timer is late.
 		err = context.DeadlineExceeded
 	case left < d.needed && backlog:

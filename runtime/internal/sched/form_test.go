@@ -30,7 +30,6 @@ func TestABatchGrowsWhileItGainsAndFitsItsBudget(t *testing.T) {
 		width, want        int
 	}{
 		"a light model":            {20 * micro, 3 * micro, 1, 64},
-		"nothing to gain":          {0, 10 * micro, 1, 32},
 		"the time budget":          {10_000 * micro, 10_000 * micro, 1, 9},
 		"one request fills it":     {3000 * micro, 200 * micro, 512, 1},
 		"large and light":          {20 * micro, 2, 64 << 10, 1},
@@ -49,6 +48,22 @@ func TestABatchGrowsWhileItGainsAndFitsItsBudget(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestABatchStopsGrowingWhereItsRowsGetDearer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{MaxRows: 64})
+		r.limits.Frugal, r.cost = true, func(rows int) time.Duration {
+			if rows < 8 {
+				return time.Duration(1+rows) * time.Millisecond
+			}
+			return time.Duration(2*rows) * time.Millisecond // as when the caches overflow
+		}
+		runs := r.runBacklog(2000, 1, 1)
+		if best := len(slices.DeleteFunc(slices.Clone(runs), func(rows int) bool { return rows != 7 })); best < len(runs)*8/10 {
+			t.Errorf("runs of %v rows, want mostly 7", runs)
+		}
+	})
 }
 
 func TestARequestOfFewHeavyRowsIsSplitByTime(t *testing.T) {

@@ -27,8 +27,6 @@ type Config struct {
 // Workers, under the lock, sort the inbox into groups and take their batches.
 type Queue struct {
 	Config
-	admission *admission
-	inbox     chan *Request // never full: it has a slot for every request that is admitted
 
 	splitSize atomic.Int64          // above this, a request would take too long in one run
 	needsWake atomic.Bool           // a worker sleeps and none is looking for work
@@ -37,18 +35,23 @@ type Queue struct {
 
 	_ [64]byte // Callers read the fields above, and workers write those below.
 
-	mu       sync.Mutex
-	pending  pending
-	seekers  int       // workers that are awake and will look at the inbox
-	sleepers []*Worker // a stack, so the lane with the warmest caches runs next
-	solitude uint64    // how many requests in a row met no other
-	watched  uint64    // the last turn that watchWaiting has seen
+	admission admission
+	inbox     inbox
+	_         [64]byte
+	mu        sync.Mutex
+	pending   pending
+	seekers   int       // workers that are awake and will look at the inbox
+	sleepers  []*Worker // a stack, so the lane with the warmest caches runs next
+	shortRuns shortRuns
+	solitude  uint64 // how many requests in a row met no other
+	watched   uint64 // the last turn that watchWaiting has seen
 }
 
 // NewQueue returns an empty queue.
 func NewQueue(cfg Config) *Queue {
-	q := &Queue{Config: cfg, admission: newAdmission(cfg.Size, cfg.Bytes), inbox: make(chan *Request, cfg.Size)}
+	q := &Queue{Config: cfg, admission: *newAdmission(cfg.Size, cfg.Bytes)}
 	q.splitSize.Store(unbounded)
+	q.shortRuns = shortRuns{until: Now(), ration: newRation()}
 	return q
 }
 
@@ -119,7 +122,7 @@ func (q *Queue) Push(r *Request) {
 	if q.mustSplit(r) {
 		q.pushInParts(r)
 	} else {
-		q.inbox <- r
+		q.inbox.send(r)
 	}
 	if q.needsWake.Load() {
 		q.mu.Lock()
@@ -240,8 +243,10 @@ func (q *Queue) flush() {
 
 // sortInbox moves all that has arrived to its groups. The lock makes it the only receiver.
 func (q *Queue) sortInbox() {
-	for range len(q.inbox) {
-		q.pending.add(<-q.inbox)
+	for r := q.inbox.receiveAll(); r != nil; {
+		next := r.next
+		q.pending.add(r)
+		r = next
 	}
 }
 
@@ -252,7 +257,7 @@ func (q *Queue) ended() bool { return q.admission.load() == flagClosed || q.fail
 func (q *Queue) wakeIfNeeded() {
 	// The flag goes up before the inbox is read, and a caller sends before it
 	// reads the flag, so one of the two sees the other.
-	if q.publishWake() && (q.pending.count > 0 || len(q.inbox) > 0 || q.ended()) {
+	if q.publishWake() && (q.pending.count > 0 || !q.inbox.empty() || q.ended()) {
 		q.wake(q.sleepers[len(q.sleepers)-1])
 	}
 }

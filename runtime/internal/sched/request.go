@@ -94,8 +94,10 @@ const WaitSampling = 16
 
 // arrive comes before anything is taken for r, so that a context that panics leaves nothing behind.
 func (r *Request) arrive(q *Queue) {
-	r.done = r.Ctx.Done()
-	r.deadline, _ = r.Ctx.Deadline()
+	r.done, r.deadline = r.Ctx.Done(), time.Time{}
+	if r.done != nil {
+		r.deadline, _ = r.Ctx.Deadline()
+	}
 	r.counters, r.split, r.lostOn = q.Counters, nil, nil
 	r.timed = rand.Uint32()%WaitSampling == 0
 	if r.timed || q.MaxDelay > 0 {
@@ -139,8 +141,15 @@ func (r *Request) finish(outputs tensor.List, err error) {
 	r.Owner.Finish(outputs, err)
 }
 
-// contextError returns the error of a context that has ended. That is the caller's code, and may panic.
-func (r *Request) contextError() error { return contain(r.Ctx.Err) }
+// contextError returns the error of r's context. That is the caller's code, and may panic.
+func (r *Request) contextError() error {
+	select {
+	case <-r.done:
+		return contain(r.Ctx.Err)
+	default:
+		return nil
+	}
+}
 
 // Now reads a monotonic clock, at half the cost of [time.Now].
 func Now() time.Duration { return time.Since(epoch) }

@@ -70,7 +70,7 @@ func (q *Queue) pushInParts(r *Request) {
 	q.mu.Lock() // No worker may see the part, nor cancelParts miss it, before both are set.
 	defer q.mu.Unlock()
 	s.unwatch = context.AfterFunc(s.ctx, s.cancelParts)
-	q.inbox <- &s.rest.Request
+	q.inbox.send(&s.rest.Request)
 }
 
 // splitKey begins no other key: no input has such a rank.
@@ -133,7 +133,7 @@ func (w *Worker) takePart(d *draft, g *group) {
 	rows, backlog := w.partRows(g.head), q.pending.count > 1
 	runsLeft := (rest.Rows/rows + w.Cores.cores.total - 1) / w.Cores.cores.total
 	d.needed = w.Costs.needed(rows*rest.rowSize) * time.Duration(runsLeft)
-	hopeless := rest.contextEnded() || backlog && d.timeLeft(g.head) < d.needed
+	hopeless := rest.contextError() != nil || backlog && d.timeLeft(g.head) < d.needed
 	if rows == rest.Rows || hopeless {
 		q.pending.unlink(g.head)
 		q.pending.settle(g)

@@ -8,6 +8,8 @@ import (
 const (
 	// worthWidening is the length of a run on one core from which more cores may shorten it.
 	worthWidening = 10 * time.Microsecond
+	// worthCores is the share of that time which a wide run must beat.
+	worthCores = 0.95
 	// spinTime is about how long ORT's threads take to wake, and to fall asleep again.
 	spinTime = time.Millisecond
 	// The device is quiet once so many runs in a row, and spinTime, have had it to themselves.
@@ -20,7 +22,7 @@ const (
 )
 
 // Wide is a spare lane whose runs use several cores. A model's workers on a device give it their
-// batch while nothing else wants the cores, if its own table predicts that to be faster.
+// batch while nothing else wants the cores, if that has proved faster.
 // The queue's lock guards it.
 type Wide struct {
 	queue *Queue
@@ -29,7 +31,7 @@ type Wide struct {
 
 	runner Runner // nil until provided
 	broken func(error)
-	costs  Costs
+	ratio  float64 // of its runs' time to what the table predicts on one core
 	busy   bool
 
 	lastEnd  time.Duration // of any run of the model
@@ -82,7 +84,7 @@ func (w *Wide) takes(by *Worker) bool {
 		w.earn(predicted)
 		return false
 	}
-	faster := w.costs.predict(by.size) < by.Costs.predict(by.size)*19/20
+	faster := w.ratio < worthCores
 	w.busy = faster != w.inTrial(predicted) && w.cores.replace(by.Cores)
 	return w.busy
 }
@@ -95,7 +97,7 @@ func (w *Wide) earn(run time.Duration) {
 	}
 }
 
-// inTrial reports whether the slower way gets this run, since its table may be out of date.
+// inTrial reports whether the slower way gets this run, since what is known of it may be out of date.
 func (w *Wide) inTrial(run time.Duration) bool {
 	w.tried += min(run, spinTime)
 	period := uint(w.tried / (trialRuns * spinTime))
@@ -115,6 +117,11 @@ func (w *Wide) ran(by *Worker) {
 		return
 	}
 	w.busy = false
+	if predicted := w.cores.predicted; by.outcome.Typical {
+		// The average spans about a trial, and one stall must not tip it.
+		weight := float64(min(predicted, spinTime)) / float64((trialRuns-1)*spinTime)
+		w.ratio += weight * (min(float64(by.took)/float64(predicted), 1.5) - w.ratio)
+	}
 	if fault := by.outcome.Fault; fault != nil {
 		w.runner, w.order = nil, nil
 		w.broken(fault)

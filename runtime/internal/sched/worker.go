@@ -39,16 +39,21 @@ type Worker struct {
 	alarm chan struct{}
 	woken bool // while it was not asleep; guarded by the queue's lock
 
-	bounds     bounds
-	yieldAfter time.Duration
-	fault      error
-	succeeded  bool
+	bounds bounds
+	yields ration
+	fault  error
+	runs   int // that were typical
+	job
+}
 
-	// The next run, or the last.
+// job is a worker's next run, or its last.
+type job struct {
 	batch   Batch
 	size    int
 	bytes   int // of its inputs
 	wide    bool
+	short   int  // see shortSize
+	moved   bool // to another thread
 	dropped []drop
 	took    time.Duration
 	outcome Outcome
@@ -57,12 +62,21 @@ type Worker struct {
 // drop is a request that left the queue without a run.
 type drop struct {
 	request *Request
-	err     error // nil for that of its context
+	err     error
 }
+
+const (
+	// handOff is about what it costs to wake a thread and have it run a request.
+	handOff = 50 * time.Microsecond
+	// slowYield is how long a yield may take, beyond what its arrivals save, without counting as waste.
+	slowYield = 2 * time.Millisecond
+	// maxGathered, in batches, stops a flow of other shapes from keeping a worker yielding.
+	maxGathered = 4
+)
 
 // NewWorker returns a worker for lane.
 func (q *Queue) NewWorker(lane Lane) *Worker {
-	w := &Worker{Lane: lane, queue: q, alarm: make(chan struct{}, 1), yieldAfter: Now() - yieldAllowance}
+	w := &Worker{Lane: lane, queue: q, alarm: make(chan struct{}, 1), yields: newRation()}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	w.setBounds()
@@ -93,19 +107,21 @@ func (w *Worker) Serve(ctx context.Context) error {
 }
 
 // Succeeded reports, once Serve has returned, whether the lane answered any batch in one run.
-func (w *Worker) Succeeded() bool { return w.succeeded }
+func (w *Worker) Succeeded() bool { return w.runs > 0 }
 
 // next waits for work and cores, and takes a batch. It returns false when the worker should stop.
 func (w *Worker) next(ctx context.Context) bool {
 	q := w.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	answered := len(w.batch) > 0
 	w.learn()
 	q.startSeeking()
 	defer q.stopSeeking()
 
 	for w.fault == nil && ctx.Err() == nil {
-		w.gather()
+		w.gather(answered)
+		answered = false
 		switch g, wait := w.due(); {
 		case g == nil && wait == 0 && q.ended():
 			return false
@@ -145,36 +161,38 @@ func (w *Worker) run() {
 	}
 	if len(w.batch) > 0 {
 		counters.countWaits(w.batch, cores.since)
+		var thread int
+		if w.short > 0 {
+			thread = threadID()
+		}
 		w.outcome = runner.Run(w.batch)
+		w.moved = w.short > 0 && thread != threadID()
 		clear(w.batch)
 	}
 }
 
 // learn follows a run, under the queue's lock.
 func (w *Worker) learn() {
-	costs := w.Costs
-	if w.wide {
-		costs = &w.Wide.costs
-	} else if w.outcome.Fault != nil {
+	if !w.wide && w.outcome.Fault != nil {
 		w.fault = w.outcome.Fault
 	}
-	if w.outcome.Typical {
-		w.succeeded = true
-		costs.record(w.size, w.took, w.bytes+w.outcome.ResultBytes)
+	if !w.wide && w.outcome.Typical {
+		w.runs++
+		w.Costs.record(w.size, w.took, w.bytes+w.outcome.ResultBytes)
+	}
+	if w.moved {
+		w.queue.shortRuns.begin(Now(), w.short)
 	}
 	if w.Wide != nil {
 		w.Wide.ran(w)
 	}
-	w.batch, w.size, w.bytes, w.wide, w.outcome = w.batch[:0], 0, 0, false, Outcome{}
+	w.job = job{batch: w.batch[:0], dropped: w.dropped}
 }
 
 // failDropped may be called again after it has panicked, and then goes on with the next.
 func (w *Worker) failDropped() {
 	for i, d := range w.dropped {
 		w.dropped[i] = drop{}
-		if d.request != nil && d.err == nil {
-			d.err = d.request.contextError()
-		}
 		if d.request != nil {
 			d.request.fail(d.err)
 		}
@@ -182,40 +200,37 @@ func (w *Worker) failDropped() {
 	w.dropped = w.dropped[:0]
 }
 
-const (
-	// maxGathered, in batches, stops a flow of other shapes from keeping a worker yielding.
-	maxGathered = 4
-	// Beside goroutines that never block, a yield takes 10 ms or more. So yields may waste one
-	// part in yieldShare of a worker's time, which it can save up for yieldAllowance.
-	yieldShare     = 8
-	yieldAllowance = 200 * time.Millisecond
-	// handOff is about what it costs to wake a thread and have it run a request.
-	handOff = 50 * time.Microsecond
-)
-
 // gather sorts the inbox, and lets runnable callers add their requests while the queue grows. Go
 // runs a woken worker ahead of them, so without a yield every batch would hold one request.
-func (w *Worker) gather() {
+// A worker that has just answered yields even before a full batch, or its callers would wait for that too.
+func (w *Worker) gather(answered bool) {
 	q := w.queue
 	q.sortInbox()
 	w.setBounds()
-	for g := q.pending.choose(); g != nil && !w.full(g) && q.pending.count < maxGathered*q.MaxRows; g = q.pending.choose() {
-		start, before := Now(), q.pending.turns
-		if start < w.yieldAfter {
+	for g := q.pending.choose(); g != nil; g = q.pending.choose() {
+		mayGrow := !w.full(g) && q.pending.count < maxGathered*q.MaxRows
+		if !mayGrow && !answered || w.yield() == 0 {
 			return
 		}
-		q.mu.Unlock()
-		runtime.Gosched()
-		q.mu.Lock()
-		q.sortInbox()
-		arrivals := time.Duration(q.pending.turns - before)
-		if wasted := Now() - start - handOff - arrivals*(w.Costs.shortest()+handOff); wasted > 0 {
-			w.yieldAfter = max(w.yieldAfter, start-yieldAllowance) + yieldShare*min(wasted, yieldAllowance/yieldShare)
-		}
-		if arrivals == 0 {
-			return
-		}
+		answered = false
 	}
+}
+
+// yield returns the number of requests that arrived meanwhile. Beside goroutines that never block
+// it takes 10 ms or more, so the time that it wastes is rationed.
+func (w *Worker) yield() (arrivals uint64) {
+	q := w.queue
+	start, before := Now(), q.pending.turns
+	if !w.yields.allows(start) {
+		return 0
+	}
+	q.mu.Unlock()
+	runtime.Gosched()
+	q.mu.Lock()
+	q.sortInbox()
+	arrivals = q.pending.turns - before
+	w.yields.spend(start, Now()-start-slowYield-time.Duration(arrivals)*(w.Costs.shortest()+handOff))
+	return arrivals
 }
 
 // due returns the group to run now. If there is none, it returns how long the
@@ -275,7 +290,7 @@ func (w *Worker) sleep(limit time.Duration) {
 	}
 	q.seekers--
 	q.sleepers = append(q.sleepers, w)
-	if q.publishWake() && len(q.inbox) > 0 {
+	if q.publishWake() && !q.inbox.empty() {
 		q.wake(w)
 	}
 	q.mu.Unlock()

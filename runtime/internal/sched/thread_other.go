@@ -1,0 +1,5 @@
+//go:build !linux
+
+package sched
+
+func threadID() int { return 0 }
