@@ -36,8 +36,8 @@ type admission struct {
 	changed chan struct{}       // tells that one to look again
 }
 
-func newAdmission(requests, bytes int) *admission {
-	return &admission{maxRequests: requests, maxBytes: bytes, first: semaphore.NewWeighted(1), changed: make(chan struct{}, 1)}
+func (a *admission) init(requests, bytes int) {
+	a.maxRequests, a.maxBytes, a.first, a.changed = requests, bytes, semaphore.NewWeighted(1), make(chan struct{}, 1)
 }
 
 func (a *admission) load() charge { return charge(a.used.Load()) }

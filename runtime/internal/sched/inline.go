@@ -1,14 +1,17 @@
 package sched
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 const (
 	// solitaryAfter is how many requests in a row must meet no other before callers
 	// that could share a run stop looking for company.
 	solitaryAfter = 4
-	// lookAgainAfter sends one request in this many through the queue all the same. A
+	// After so much time in inline runs, a request goes through the queue all the same. A
 	// caller that never blocks would otherwise hide those that wait for its processor.
-	lookAgainAfter = 128
+	lookAgainAfter = 100 * handOff
 	// maxInline is the longest run that notices a hand-off. The caller of a longer one stays free to leave.
 	maxInline = 100 * handOff
 )
@@ -39,7 +42,7 @@ func (q *Queue) borrow(r *Request) *Worker {
 	}
 	w := q.sleepers[len(q.sleepers)-1]
 	predicted := w.Costs.predict(r.size)
-	if predicted > maxInline || !w.alone(r) && r.Rows < q.MaxRows && !q.solitary() || !w.Cores.TryAcquire(predicted) {
+	if predicted > maxInline || r.Rows < q.MaxRows && !q.solitary(predicted) && !w.alone(r) || !w.Cores.TryAcquire(predicted) {
 		return nil
 	}
 	q.sleepers = q.sleepers[:len(q.sleepers)-1]
@@ -61,11 +64,14 @@ func (q *Queue) giveBack(w *Worker) {
 	q.wakeIfNeeded()
 }
 
-// solitary reports whether the next request is likely to find no company.
-func (q *Queue) solitary() bool {
+// solitary reports whether the next request, whose run is of this length, is likely to find no company.
+func (q *Queue) solitary(run time.Duration) bool {
 	if q.solitude < solitaryAfter {
 		return false
 	}
-	q.solitude++
-	return q.solitude%lookAgainAfter != 0
+	q.inlineTime += max(run, time.Microsecond)
+	if q.inlineTime >= lookAgainAfter {
+		q.inlineTime = 0
+	}
+	return q.inlineTime > 0
 }

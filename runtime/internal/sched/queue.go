@@ -33,25 +33,26 @@ type Queue struct {
 	watchable atomic.Bool           // some request has had a Watcher
 	failure   atomic.Pointer[error] // set once no worker will take another request
 
-	_ [64]byte // Callers read the fields above, and workers write those below.
+	_ [64]byte // Callers read the fields above, and write the next two. Workers write the rest.
 
-	admission admission
-	inbox     inbox
-	_         [64]byte
-	mu        sync.Mutex
-	pending   pending
-	seekers   int       // workers that are awake and will look at the inbox
-	sleepers  []*Worker // a stack, so the lane with the warmest caches runs next
-	shortRuns shortRuns
-	solitude  uint64 // how many requests in a row met no other
-	watched   uint64 // the last turn that watchWaiting has seen
+	admission  admission
+	inbox      inbox
+	_          [64]byte
+	mu         sync.Mutex
+	pending    pending
+	seekers    int       // workers that are awake and will look at the inbox
+	sleepers   []*Worker // a stack, so the lane with the warmest caches runs next
+	shortRuns  shortRuns
+	solitude   uint64        // how many requests in a row met no other
+	inlineTime time.Duration // since a request last looked for company
+	watched    uint64        // the last turn that watchWaiting has seen
 }
 
 // NewQueue returns an empty queue.
 func NewQueue(cfg Config) *Queue {
-	q := &Queue{Config: cfg, admission: *newAdmission(cfg.Size, cfg.Bytes)}
+	q := &Queue{Config: cfg, shortRuns: shortRuns{until: Now(), ration: newRation()}}
+	q.admission.init(cfg.Size, cfg.Bytes)
 	q.splitSize.Store(unbounded)
-	q.shortRuns = shortRuns{until: Now(), ration: newRation()}
 	return q
 }
 
