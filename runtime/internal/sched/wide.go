@@ -84,10 +84,11 @@ func (w *Wide) takes(by *Worker) bool {
 		w.earn(predicted)
 		return false
 	}
-	faster := w.ratio < worthCores
-	w.busy = faster != w.inTrial(predicted) && w.cores.replace(by.Cores)
+	w.busy = w.faster() != w.inTrial(predicted) && w.cores.replace(by.Cores)
 	return w.busy
 }
+
+func (w *Wide) faster() bool { return w.ratio < worthCores }
 
 func (w *Wide) earn(run time.Duration) {
 	w.earned += run
@@ -120,7 +121,11 @@ func (w *Wide) ran(by *Worker) {
 	if predicted := w.cores.predicted; by.outcome.Typical {
 		// The average spans about a trial, and one stall must not tip it.
 		weight := float64(min(predicted, spinTime)) / float64((trialRuns-1)*spinTime)
+		wasFaster := w.faster()
 		w.ratio += weight * (min(float64(by.took)/float64(predicted), 1.5) - w.ratio)
+		if wasFaster && !w.faster() { // It may have been a bad spell of the machine.
+			w.tried = 0
+		}
 	}
 	if fault := by.outcome.Fault; fault != nil {
 		w.runner, w.order = nil, nil
