@@ -16,9 +16,9 @@ const (
 	quietRuns = 3
 	// orderAfter is how long a model must have run on a quiet device to be worth a second session.
 	orderAfter = 50 * time.Millisecond
-	// A trial of the slower way lasts trialRuns, each of at least spinTime. Trials grow rarer, to one in trialPeriod.
-	trialRuns   = 4
-	trialPeriod = 1 << 11
+	// A round is so many runs, of which short ones count together. Trials grow rarer, to one round in trialEvery.
+	roundRuns  = 4
+	trialEvery = 1 << 11
 )
 
 // Wide is a spare lane whose runs use several cores. A model's workers on a device give it their
@@ -37,7 +37,10 @@ type Wide struct {
 	lastEnd  time.Duration // of any run of the model
 	quietFor time.Duration
 	earned   time.Duration // on a quiet device, since the last order
-	tried    time.Duration // places the trials
+
+	faster    bool // as judged when the round began
+	round     uint
+	roundLeft time.Duration
 }
 
 // NewWide returns the place for a wide lane that runs on these cores. While it has none that
@@ -84,11 +87,9 @@ func (w *Wide) takes(by *Worker) bool {
 		w.earn(predicted)
 		return false
 	}
-	w.busy = w.faster() != w.inTrial(predicted) && w.cores.replace(by.Cores)
+	w.busy = w.nextIsWide(predicted) && w.cores.replace(by.Cores)
 	return w.busy
 }
-
-func (w *Wide) faster() bool { return w.ratio < worthCores }
 
 func (w *Wide) earn(run time.Duration) {
 	w.earned += run
@@ -98,11 +99,19 @@ func (w *Wide) earn(run time.Duration) {
 	}
 }
 
-// inTrial reports whether the slower way gets this run, since what is known of it may be out of date.
-func (w *Wide) inTrial(run time.Duration) bool {
-	w.tried += min(run, spinTime)
-	period := uint(w.tried / (trialRuns * spinTime))
-	return period >= 4 && (bits.OnesCount(period) == 1 || period%trialPeriod == 0)
+// nextIsWide chooses one way for a round of runs: the faster, except in rounds 4, 8, 16 and so on.
+// Those try the other, since what is known of it may be out of date.
+func (w *Wide) nextIsWide(run time.Duration) bool {
+	if w.roundLeft <= 0 {
+		faster := w.ratio < worthCores
+		if w.faster && !faster { // It may have been a bad spell of the machine.
+			w.round = 0
+		}
+		w.round, w.roundLeft, w.faster = w.round+1, roundRuns*spinTime, faster
+	}
+	w.roundLeft -= min(run, spinTime)
+	trial := w.round >= 4 && (bits.OnesCount(w.round) == 1 || w.round%trialEvery == 0)
+	return w.faster != trial
 }
 
 // ran follows each run of the model's workers.
@@ -119,13 +128,9 @@ func (w *Wide) ran(by *Worker) {
 	}
 	w.busy = false
 	if predicted := w.cores.predicted; by.outcome.Typical {
-		// The average spans about a trial, and one stall must not tip it.
-		weight := float64(min(predicted, spinTime)) / float64((trialRuns-1)*spinTime)
-		wasFaster := w.faster()
+		// The average spans about a round, and one stall must not tip it.
+		weight := float64(min(predicted, spinTime)) / float64((roundRuns-1)*spinTime)
 		w.ratio += weight * (min(float64(by.took)/float64(predicted), 1.5) - w.ratio)
-		if wasFaster && !w.faster() { // It may have been a bad spell of the machine.
-			w.tried = 0
-		}
 	}
 	if fault := by.outcome.Fault; fault != nil {
 		w.runner, w.order = nil, nil
