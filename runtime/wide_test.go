@@ -80,3 +80,26 @@ func TestServiceOutlivesItsWideLane(t *testing.T) {
 		t.Errorf("after the fault: %d wide runs and %d restarts, want 1 and 0", stats.WideRuns, stats.Restarts)
 	}
 }
+
+func TestOnlyAFewModelsGetThreadsOfTheirOwn(t *testing.T) {
+	rt, path, x := open(t, device.Config{Cores: 16}), tm.Tiny().Write(t), tm.Random(1, "x", 1, 64)
+	slow := func() error { time.Sleep(5 * time.Millisecond); return nil }
+	for i := range 4 {
+		m := loadOn(t, rt, path, beforeEachRun(runtime.ModelConfig{}, slow))
+		isWide := func() bool {
+			succeeds(t, errorOf(m.Infer(t.Context(), x)))
+			return m.Stats().WideRuns > 0
+		}
+		if i < 3 {
+			pollUntil(t, "a run is wide", isWide)
+			continue
+		}
+		for range 40 {
+			if isWide() {
+				t.Fatal("a fourth model got 16 threads")
+			}
+		}
+		succeeds(t, rt.Models()[0].Close())
+		pollUntil(t, "the threads of a closed model are used again", isWide)
+	}
+}

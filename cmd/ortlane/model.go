@@ -32,7 +32,7 @@ func (f *modelFlags) register(flags *pflag.FlagSet) {
 func (f *modelFlags) registerSignature(flags *pflag.FlagSet) {
 	f.registerDevices(flags)
 	flags.Var(size(&f.arenaBytes), "max-memory", "cap on each device's arena, such as 4GiB; a request beyond it fails (default: half of the memory; none on a GPU)")
-	flags.BoolVar(&f.config.NoSpin, "no-spin", false, "have idle lanes and threads sleep at once: less processor time, a longer tail")
+	flags.BoolVar(&f.config.NoSpin, "no-spin", false, "have ONNX Runtime's threads sleep at once after a run: less processor time, slower runs")
 	flags.StringSliceVar(&f.config.Outputs, "outputs", nil, "`names` of the outputs wanted (default: all)")
 	flags.Var(choice(&f.config.Batching, []string{"auto", "on", "off"}, runtime.BatchAuto, runtime.BatchOn, runtime.BatchOff),
 		"batching", "whether requests share runs; on is your word that rows are independent (default auto)")
@@ -40,7 +40,7 @@ func (f *modelFlags) registerSignature(flags *pflag.FlagSet) {
 	flags.Lookup("batch-axis").DefValue = ""
 	flags.StringVar(&f.config.PadAxis, "pad-axis", "", "`name` of the dynamic axis to pad (default: the first for which that is proven harmless)")
 	flags.BoolVar(&f.config.NoPadding, "no-padding", false, "let only requests of equal length share a run")
-	flags.Var(count(&f.config.MaxTokens, 1<<30), "max-tokens", "most rows × length of a padded run (default: by the model's size)")
+	flags.Var(count(&f.config.MaxTokens, 1<<30), "max-tokens", "most rows × length of a padded run (default: by the measured time of runs)")
 }
 
 func (f *modelFlags) registerDevices(flags *pflag.FlagSet) {

@@ -37,6 +37,7 @@ var counters = []metric{
 	requests("failed", func(s stats) int64 { return s.Failed }),
 	requests("cancelled", func(s stats) int64 { return s.Cancelled }),
 	requests("rejected", func(s stats) int64 { return s.Rejected }),
+	perModel("alone_requests_total", "Requests to a batched model that could not share a run.", func(s stats) int64 { return s.Alone }),
 	perModel("failed_runs_total", "Runs that failed, each retry included.", func(s stats) int64 { return s.FailedRuns }),
 	perModel("positions_total", "Rows times length along the pad axis, in runs that succeeded.", func(s stats) int64 { return s.Positions }),
 	perModel("padding_positions_total", "Positions that held no caller's data.", func(s stats) int64 { return s.Padding }),

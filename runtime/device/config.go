@@ -34,7 +34,8 @@ type Config struct {
 	Ordinal int // which CUDA device
 
 	// Cores is the number of threads that may compute at once, over all of the device's
-	// models, at most 4,096. 0 means GOMAXPROCS as it is at Open, which follows a
+	// models, at most 4,096; one short run may exceed it rather than wait behind long ones.
+	// 0 means GOMAXPROCS as it is at Open, which follows a
 	// container's limit. On a GPU it is the number of runs under way at once, and 0
 	// means 2, so that one run's copies overlap another's compute.
 	Cores int

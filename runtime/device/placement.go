@@ -25,7 +25,7 @@ type LoadConfig struct {
 	Threads   int         // of a run; 0 for the device's choice
 	Lanes     int         // 0 for the device's choice
 	MayWiden  bool        // a heavy run on an idle device may use more threads, through a second session
-	NoSpin    bool        // idle lanes and threads sleep at once
+	NoSpin    bool        // ORT's threads sleep at once
 	Graph     guard.Graph // the main one
 	Configure func(*cgo.SessionOptions) error
 	Lane      lane.Config

@@ -3,7 +3,6 @@ package executor
 import (
 	"fmt"
 	"slices"
-	"unsafe"
 
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
@@ -47,53 +46,35 @@ func (e *Executor) check(batch sched.Batch, outputs tensor.List, size extent) er
 	return nil
 }
 
-// slabBytes bounds the results that share their allocations, all of which one that is kept holds in memory.
-const slabBytes = 768
-
-// scatter cuts outputs into e.results, a slab at a time.
+// scatter cuts outputs into e.results. No two share memory, so one that is kept holds no other.
 func (e *Executor) scatter(batch sched.Batch, outputs tensor.List, size extent) {
-	e.starts = append(e.starts, size.used)
-	rowBytes, listBytes := e.outcome.ResultBytes/size.rows+1, len(outputs)*int(unsafe.Sizeof(tensor.Tensor{}))
-	for first, end := 0, 1; first < len(batch); first, end = end, end+1 {
-		for end < len(batch) && (e.starts[end+1]-e.starts[first])*rowBytes+(end+1-first)*listBytes <= slabBytes {
-			end++
+	for j, r := range batch {
+		if r != nil && len(r.Into) == 0 {
+			e.results[j].Outputs = make(tensor.List, len(outputs))
 		}
-		var lists tensor.List
-		for j := first; j < end; j++ {
-			if r := batch[j]; r != nil && len(r.Into) == 0 {
-				if lists == nil {
-					lists = make(tensor.List, (end-j)*len(outputs))
-				}
-				e.results[j].Outputs, lists = lists[:len(outputs):len(outputs)], lists[len(outputs):]
-			}
-		}
-		for i := range outputs {
-			e.cut(batch, first, end, i, &outputs[i], size)
-		}
+	}
+	for i := range outputs {
+		e.cut(batch, i, &outputs[i], size)
 	}
 }
 
-// cut hands out the rows of output i to the requests from first to end.
-func (e *Executor) cut(batch sched.Batch, first, end, i int, output *tensor.Tensor, size extent) {
+// cut hands out the rows of output i.
+func (e *Executor) cut(batch sched.Batch, i int, output *tensor.Tensor, size extent) {
 	axes := e.Layout.Outputs[i]
 	if !size.padded {
 		axes.Pad = 0
 	}
 	name, typ, data := output.Name(), output.Type(), output.Bytes()
 	rowBytes := len(data) / size.rows
-	var slab []byte
 	e.dims = output.AppendShape(e.dims[:0])
-	for j := first; j < end; j++ {
-		switch r, result := batch[j], &e.results[j]; {
+	for j, r := range batch {
+		switch result := &e.results[j]; {
 		case r == nil || result.Err != nil:
 		case len(r.Into) > 0:
 			result.Err = e.fill(r, i, *output, axes, e.starts[j])
 		case axes.Contiguous() && len(data) > 0:
-			if slab == nil {
-				slab = slices.Clone(data[e.starts[first]*rowBytes : e.starts[end]*rowBytes])
-			}
 			e.dims[0] = r.Rows
-			result.Outputs[i] = tensor.FromBytes(name, typ, slab[(e.starts[j]-e.starts[first])*rowBytes:][:r.Rows*rowBytes], e.dims...)
+			result.Outputs[i] = tensor.FromBytes(name, typ, data[e.starts[j]*rowBytes:][:r.Rows*rowBytes], e.dims...).Clone()
 		default:
 			var err error
 			if result.Outputs[i], err = layout.Cut(*output, axes, e.starts[j], r.Rows, r.Length); err != nil {

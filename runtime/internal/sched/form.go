@@ -18,6 +18,8 @@ type Limits struct {
 const (
 	// measureEvery is the number of runs of which one is larger than the best size, and one smaller.
 	measureEvery = 16
+	// minShare is the shortest run that is worth a lane of its own.
+	minShare = 10 * handOff
 	// maxBatchBytes bounds the inputs and outputs of a batch, and so the buffers that a lane keeps.
 	maxBatchBytes = 16 << 20
 	// A request with largeBytes of inputs and outputs runs alone, which spares it two copies,
@@ -184,7 +186,7 @@ func (w *Worker) lanesFor(size int) int {
 	if idle == 1 || q.Layout.WantsFullRuns {
 		return 1
 	}
-	return max(1, min(idle, int(w.Costs.predict(size)/(2*handOff))))
+	return max(1, min(idle, int(w.Costs.predict(size)/minShare)))
 }
 
 func (w *Worker) fill(d *draft, g *group) {
