@@ -74,7 +74,7 @@ func (e *Executor) cut(batch sched.Batch, i int, output *tensor.Tensor, size ext
 			result.Err = e.fill(r, i, *output, axes, e.starts[j])
 		case axes.Contiguous() && len(data) > 0:
 			e.dims[0] = r.Rows
-			result.Outputs[i] = tensor.FromBytes(name, typ, data[e.starts[j]*rowBytes:][:r.Rows*rowBytes], e.dims...).Clone()
+			result.Outputs[i] = tensor.FromBytes(name, typ, slices.Clone(data[e.starts[j]*rowBytes:][:r.Rows*rowBytes]), e.dims...)
 		default:
 			var err error
 			if result.Outputs[i], err = layout.Cut(*output, axes, e.starts[j], r.Rows, r.Length); err != nil {
