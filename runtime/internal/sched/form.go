@@ -53,7 +53,7 @@ func (w *Worker) setBounds() {
 			b.batch = min(b.batch, w.gainingSize())
 		}
 	}
-	b.batch = min(b.batch, q.shortRuns.maxSize())
+	b.batch = min(b.batch, q.shortRuns.maxSize(Now()))
 	w.bounds = b
 	q.splitSize.Store(2 * int64(b.part))
 }

@@ -17,6 +17,6 @@ func (r *ration) allows(now time.Duration) bool { return now >= r.next }
 
 func (r *ration) spend(now, spent time.Duration) {
 	if spent > 0 {
-		r.next = max(r.next, now-rationPeriod) + min(rationShare*spent, rationPeriod)
+		r.next = max(r.next, now-rationPeriod) + min(rationShare*spent, rationPeriod/3) // One stall must not use it all.
 	}
 }

@@ -29,21 +29,18 @@ func (s *shortRuns) begin(now time.Duration, size int) {
 }
 
 // maxSize returns the bound on a run that starts now.
-func (s *shortRuns) maxSize() int {
-	if s.size > 0 && Now() >= s.until {
-		s.size = 0
+func (s *shortRuns) maxSize(now time.Duration) int {
+	if now < s.until {
+		return s.size
 	}
-	if s.size == 0 {
-		return unbounded
-	}
-	return s.size
+	return unbounded
 }
 
 // shortSize returns the size of a short run of requests like those of the worker's batch. It is 0
-// unless the batch is full, would be far shorter so, and has time to spare.
+// unless the model is busy, and the batch would be far shorter so and has time to spare.
 func (w *Worker) shortSize(d *draft) int {
-	predicted := w.Cores.predicted
-	if w.queue.pending.count == 0 && d.rows < w.queue.MaxRows || len(w.batch) == 0 || !w.Limits.Frugal || predicted < 2*shortRun || d.timeLeft(w.batch[0]) < 10*shortRunsFor {
+	predicted, busy := w.Cores.predicted, w.queue.pending.count > 0 || d.rows == w.queue.MaxRows
+	if len(w.batch) == 0 || !busy || !w.Limits.Frugal || predicted < 2*shortRun || d.timeLeft(w.batch[0]) < 10*shortRunsFor {
 		return 0
 	}
 	if size := int(float64(w.size) * float64(shortRun) / float64(predicted)); size >= minShortRows*d.rowSize {
