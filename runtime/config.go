@@ -45,7 +45,8 @@ const (
 
 // ModelConfig says how a model is loaded and served.
 type ModelConfig struct {
-	// Name identifies the model in logs and in [Health]. "" means the file's name without its extension.
+	// Name identifies the model in logs and in [Health]. "" means the file's name without its
+	// extension, followed by -2, -3 and so on if another loaded model has that name.
 	Name string
 	// Devices places the model, by names such as "cuda:0". Nil means all of the runtime's.
 	Devices []string

@@ -63,6 +63,7 @@ func (rt *Runtime) load(ctx context.Context, source session.Source, cfg ModelCon
 		v.retire()
 	}
 	m.giveUp()
+	rt.forget(m)
 	if rt.life.Err() != nil {
 		return nil, errRuntimeClosed
 	}
@@ -98,12 +99,25 @@ func (rt *Runtime) newModel(source session.Source, cfg ModelConfig) (*Model, err
 		return nil, err
 	}
 	m := &Model{runtime: rt, tracer: rt.tracer, config: cfg.clone(), devices: devices, reloading: semaphore.NewWeighted(1), leases: map[*Lease]struct{}{}}
-	file := filepath.Base(cmp.Or(source.Path, "model"))
-	m.config.Name = cmp.Or(cfg.Name, strings.TrimSuffix(file, filepath.Ext(file)))
+	m.config.Name = rt.reserveName(cfg.Name, source.Path)
 	m.logger = rt.logger.With("model", m.config.Name)
 	m.wanted, m.giveUp = context.WithCancel(rt.wanted)
 	m.open, m.stopTaking = context.WithCancel(m.wanted)
 	return m, nil
+}
+
+// reserveName returns the chosen name or, without one, a name from path that no other model has. forget frees it.
+func (rt *Runtime) reserveName(chosen, path string) string {
+	file := strings.ToValidUTF8(filepath.Base(cmp.Or(path, "model")), "\uFFFD")
+	stem := strings.TrimSuffix(file, filepath.Ext(file))
+	name := cmp.Or(chosen, stem)
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	for n := 2; chosen == "" && rt.names[name] > 0; n++ {
+		name = fmt.Sprintf("%s-%d", stem, n)
+	}
+	rt.names[name]++
+	return name
 }
 
 func (rt *Runtime) place(names []string) ([]*device.Supervisor, error) {

@@ -36,6 +36,7 @@ type Runtime struct {
 
 	mu     sync.Mutex // orders the end of life against new loads
 	models []*Model
+	names  map[string]int // how many models have each, loaded or loading
 }
 
 var errRuntimeClosed = fmt.Errorf("%w: the runtime is not open", ErrClosed)
@@ -54,7 +55,7 @@ func Open(ctx context.Context, cfg Config) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	rt := &Runtime{logger: catch.Logger(cmp.Or(cfg.Logger, slog.Default())), tracer: cfg.Tracer, devices: make([]*device.Supervisor, len(devices))}
+	rt := &Runtime{logger: catch.Logger(cmp.Or(cfg.Logger, slog.Default())), tracer: cfg.Tracer, names: map[string]int{}, devices: make([]*device.Supervisor, len(devices))}
 	library, err := loadLibrary(ctx, cfg, rt.logger)
 	if err != nil {
 		return nil, err
@@ -163,6 +164,10 @@ func (rt *Runtime) forget(m *Model) {
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	rt.models = slices.DeleteFunc(rt.models, func(other *Model) bool { return other == m })
+	rt.names[m.config.Name]--
+	if rt.names[m.config.Name] == 0 {
+		delete(rt.names, m.config.Name)
+	}
 }
 
 // device finds a supervisor by name.

@@ -17,7 +17,7 @@ import (
 // NewCollector returns a collector for the devices of rt and all its models, including
 // those that are loaded later.
 //
-// Models of one name share their series, which add them up. Closing one of them does not
+// Models that were given one name share their series, which add them up. Closing one of them does not
 // lower the counters, and the series end when the last is closed. To register the
 // collectors of several runtimes together, label each with [prometheus.WrapRegistererWith].
 func NewCollector(rt *runtime.Runtime) prometheus.Collector { return &collector{runtime: rt} }
@@ -66,7 +66,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 func (c *collector) follow() {
 	families := map[string]*family{}
 	for _, m := range c.runtime.Models() {
-		// A name may come from a file's, and a label that is not UTF-8 would fail the scrape.
+		// A label that is not UTF-8 would fail the scrape.
 		name := strings.ToValidUTF8(m.Name(), "\uFFFD")
 		if families[name] == nil {
 			families[name] = &family{closed: newTotals()}

@@ -173,6 +173,16 @@ func TestModelsOfOneNameAddUpAndNeverCountDown(t *testing.T) {
 	}
 }
 
+func TestFilesOfOneNameGetSeriesOfTheirOwn(t *testing.T) {
+	rt := open(t)
+	first, second := rt.serve(t, "", 1), rt.serve(t, "", 1, 1)
+	rt.expect(t, map[string]float64{`batch_rows_count{model="model"}`: 1, `batch_rows_count{model="model-2"}`: 2})
+	_ = first.Close()
+	if second.Name() != "model-2" {
+		t.Errorf("the second model is now %q", second.Name())
+	}
+}
+
 func TestOddNamesAndAClosedRuntime(t *testing.T) {
 	rt := open(t)
 	rt.serve(t, "caf\xe9", 1)

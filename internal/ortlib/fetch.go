@@ -45,7 +45,7 @@ func hostFetcher(opts Options) fetcher {
 		if pub.npmFolder != "" {
 			f.routes = append(f.routes, npmRoute(f.build, pub))
 		}
-		f.routes = append(f.routes, releaseRoute(f.build, pub, releaseListing))
+		f.routes = append(f.routes, releaseRoute(f.build, pub, releaseURL))
 	}
 	return f
 }

@@ -28,11 +28,11 @@ var (
 	linux = build{platform: platform{"linux", "amd64"}}
 )
 
-const childVariable = "ORTLIB_TEST_LISTING"
+const childVariable = "ORTLIB_TEST_RELEASE"
 
 func TestMain(m *testing.M) {
-	if listing := os.Getenv(childVariable); listing != "" {
-		path, err := releaseFetcher(linux, listing).fetch(context.Background(), os.Args[1])
+	if url := os.Getenv(childVariable); url != "" {
+		path, err := releaseFetcher(linux, url, os.Args[2]).fetch(context.Background(), os.Args[1])
 		content, _ := os.ReadFile(path)
 		fmt.Print(string(content), " ", err)
 		return
@@ -40,14 +40,16 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func releaseFetcher(b build, listing string) fetcher {
-	return fetcher{b, []route{releaseRoute(b, publications[b], listing)}, quiet}
+func releaseFetcher(b build, url, digest string) fetcher {
+	pub := publications[b]
+	pub.releaseSHA256 = digest
+	return fetcher{b, []route{releaseRoute(b, pub, url)}, quiet}
 }
 
 // release is a stand-in for GitHub with one asset.
 type release struct {
 	fetcher
-	listing   string
+	url       string
 	archive   []byte
 	digest    string
 	serving   func(*http.Request) // called half-way through a download
@@ -59,11 +61,10 @@ type release struct {
 func newRelease(t *testing.T, b build, files ...string) *release {
 	name := publications[b].release
 	r := &release{archive: pack(t, name, files), serving: func(*http.Request) {}}
-	r.digest = fmt.Sprintf(`"sha256:%x"`, sha256.Sum256(r.archive))
+	r.digest = fmt.Sprintf("%x", sha256.Sum256(r.archive))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if request.URL.Path == "/listing" {
-			fmt.Fprintf(w, `{"assets": [{"name": "other.tgz"}, {"name": %q, "size": %d, "digest": %s, "browser_download_url": "http://%s/asset"}]}`,
-				name, len(r.archive), r.digest, request.Host)
+		if request.URL.Path != "/"+name {
+			http.NotFound(w, request)
 			return
 		}
 		r.held.Lock()
@@ -75,8 +76,8 @@ func newRelease(t *testing.T, b build, files ...string) *release {
 		_, _ = w.Write(r.archive[len(r.archive)/2:])
 	}))
 	t.Cleanup(server.Close)
-	r.listing = server.URL + "/listing"
-	r.fetcher = releaseFetcher(b, r.listing)
+	r.url = server.URL
+	r.fetcher = releaseFetcher(b, r.url, r.digest)
 	return r
 }
 
@@ -152,10 +153,10 @@ func TestFetchInstallsEachRelease(t *testing.T) {
 func TestFetchRefusesBadArchives(t *testing.T) {
 	gpu := build{linux.platform, true}
 	for want, spoil := range map[string]func(*release){
-		"is damaged":       func(r *release) { r.archive[20]++ },
-		"gives no SHA-256": func(r *release) { r.digest = "null" },
-		"unexpected EOF":   func(r *release) { r.serving = func(*http.Request) { panic(http.ErrAbortHandler) } },
-		"lists no":         func(r *release) { r.fetcher = releaseFetcher(linux, r.listing) },
+		"is damaged": func(r *release) { r.archive[20]++ },
+		"want " + publications[gpu].releaseSHA256: func(r *release) { r.routes = []route{releaseRoute(gpu, publications[gpu], r.url)} },
+		"unexpected EOF": func(r *release) { r.serving = func(*http.Request) { panic(http.ErrAbortHandler) } },
+		"404":            func(r *release) { r.fetcher = releaseFetcher(linux, r.url, r.digest) },
 		"holds no lib/libonnxruntime_providers_shared.so": func(*release) {},
 	} {
 		r, dir := newRelease(t, gpu, "lib/"+gpu.library()), t.TempDir()
@@ -204,8 +205,8 @@ func TestProcessesShareOneDownload(t *testing.T) {
 	var outputs [len(children)]strings.Builder
 	r.held.Lock()
 	for i := range children {
-		children[i] = exec.CommandContext(t.Context(), program, dir)
-		children[i].Env, children[i].Stdout = append(os.Environ(), childVariable+"="+r.listing), &outputs[i]
+		children[i] = exec.CommandContext(t.Context(), program, dir, r.digest)
+		children[i].Env, children[i].Stdout = append(os.Environ(), childVariable+"="+r.url), &outputs[i]
 		if err := children[i].Start(); err != nil {
 			t.Error(err)
 		}
