@@ -27,7 +27,7 @@ func init() {
 
 // WrapLanes returns cfg with a name of its own, under which wrap stands between each executor and its lane.
 func WrapLanes(cfg ModelConfig, wrap func(executor.Lane) executor.Lane) ModelConfig {
-	cfg.Name = fmt.Sprint(cmp.Or(cfg.Name, "model"), "-", wrapCount.Add(1))
+	cfg.Name = fmt.Sprint(cmp.Or(cfg.Name, "model"), "#", wrapCount.Add(1))
 	wraps.Store(cfg.Name, wrap)
 	return cfg
 }

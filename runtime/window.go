@@ -11,7 +11,8 @@ const (
 	defaultWindow = 256
 	maxWindow     = 1 << 20
 	windowBytes   = 64 << 20
-	// firstResultBytes is taken for the size of a result until there has been one.
+	// firstResultBytes is taken for the size of a result until the first requests have all finished.
+	// The first to finish may well be the smallest.
 	firstResultBytes = 4 << 20
 	// resultMemory is about for how many results a large one is expected again.
 	resultMemory = 64
@@ -28,16 +29,20 @@ type window struct {
 	unread      []int // the bytes of each result in the channel, oldest first
 	unreadBytes int
 	// What recent requests say of the next result: its size, and its size for each byte of input.
-	result, growth float64
-	seenResult     bool
+	result, growth   float64
+	first, firstLeft int  // how many requests count as the first, and how many of them have not finished
+	measured         bool // they all have
 }
 
 // jobBytes is what one request holds. Until it has finished, out is a prediction.
-type jobBytes struct{ in, out int }
+type jobBytes struct {
+	in, out int
+	first   bool
+}
 
 // newWindow takes model, the inferer as a loaded *Model or nil, and StreamConfig.Window.
 func newWindow(inferer Inferer, model *Model, chosen int) window {
-	w := window{minJobs: 2, maxJobs: defaultWindow, maxBytes: windowBytes, result: firstResultBytes}
+	w := window{minJobs: 2, maxJobs: defaultWindow, maxBytes: windowBytes}
 	if model != nil {
 		v := model.current.Load()
 		w.minJobs, w.maxJobs = v.lanes+1, max(2*defaultWindow, 4*v.lanes*v.queue.MaxRows)
@@ -62,7 +67,13 @@ func (w *window) hasRoom() bool {
 
 // open counts a request whose inputs take so many bytes.
 func (w *window) open(in int) jobBytes {
-	b := jobBytes{in, int(min(max(w.result, w.growth*float64(in)), windowBytes))}
+	b := jobBytes{in: in, out: int(min(max(w.result, w.growth*float64(in)), windowBytes))}
+	if !w.measured {
+		b.out, b.first = max(b.out, firstResultBytes), w.first < windowBytes/firstResultBytes
+	}
+	if b.first {
+		w.first, w.firstLeft = w.first+1, w.firstLeft+1
+	}
 	w.jobs, w.bytes = w.jobs+1, w.bytes+b.in+b.out
 	return b
 }
@@ -72,11 +83,15 @@ func (w *window) settle(b *jobBytes, outputs tensor.List) {
 	out := layout.Size(outputs...)
 	w.bytes += out - b.out
 	b.out = out
+	if b.first && outputs == nil { // An error or a marker says nothing, so another takes its place.
+		w.first--
+	}
+	if b.first {
+		w.firstLeft--
+		w.measured = w.firstLeft == 0 && w.first > 0
+	}
 	if outputs == nil {
 		return
-	}
-	if !w.seenResult {
-		w.result, w.seenResult = 0, true
 	}
 	const kept = 1 - 1.0/resultMemory
 	w.result = max(kept*w.result, float64(out))
