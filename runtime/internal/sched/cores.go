@@ -47,6 +47,7 @@ type Share struct {
 
 	predicted time.Duration // of the run; 0 if unknown
 	since     time.Duration
+	extra     bool // the run went out of turn, because it is short: see mayExceed
 }
 
 // NewShare returns a share of so many threads, at most the whole budget.
@@ -59,8 +60,8 @@ func (s *Share) TryAcquire(predicted time.Duration) bool {
 	c, now := s.cores, Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s.predicted = predicted
-	if (len(c.waiting) > 0 || c.free < s.threads) && !c.mayExceed(s, now) {
+	s.predicted, s.extra = predicted, len(c.waiting) > 0 || c.free < s.threads
+	if s.extra && !c.mayExceed(s, now) {
 		return false
 	}
 	c.start(s, now)
@@ -97,10 +98,11 @@ func (s *Share) Release() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.stop(s)
-	if len(c.waiting) > 0 {
+	// Extra runs do not wait for their turn, so a charge for them would grow into a debt without bound.
+	if len(c.waiting) > 0 && !s.extra {
 		s.used += (now - s.since) * time.Duration(s.threads)
-		c.grant(now)
 	}
+	c.grant(now)
 	return now - s.since
 }
 
@@ -127,7 +129,7 @@ func (s *Share) replace(held *Share) bool {
 		return false
 	}
 	c.stop(held)
-	s.predicted = held.predicted
+	s.predicted, s.extra = held.predicted, false
 	c.start(s, held.since)
 	return true
 }
@@ -139,14 +141,15 @@ func (c *Cores) onlyRuns(s *Share) bool {
 func (c *Cores) grant(now time.Duration) {
 	for len(c.waiting) > 0 {
 		next := slices.MinFunc(c.waiting, func(a, b *Share) int { return cmp.Compare(a.used, b.used) })
-		if c.free >= next.threads {
+		extra := c.free < next.threads
+		if !extra {
 			c.level = max(c.level, next.used)
 		} else if i := slices.IndexFunc(c.waiting, func(s *Share) bool { return c.mayExceed(s, now) }); i >= 0 {
 			next = c.waiting[i]
 		} else {
 			return
 		}
-		c.waiting = without(c.waiting, next)
+		c.waiting, next.extra = without(c.waiting, next), extra
 		c.start(next, now)
 		next.granted <- struct{}{}
 	}

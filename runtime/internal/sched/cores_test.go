@@ -86,3 +86,32 @@ func TestCoresAreExceededByAtMostOneAndAllComeBack(t *testing.T) {
 		})
 	}
 }
+
+func TestRunsBeyondTheBudgetLeaveNoDebt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const short = runTime / 50
+		device := sched.NewCores(1)
+		model := func(run time.Duration) *rig {
+			r := newRig(t, sched.Config{})
+			r.cost = linear(run, 0)
+			r.seed(1)
+			r.serveOn(device.NewAccount(), 1)
+			return r
+		}
+		light := model(short)
+		heavy := []func(){model(runTime).flood(2, sched.Normal), model(runTime).flood(2, sched.Normal), model(runTime).flood(2, sched.Normal)}
+		defer light.flood(2, sched.Normal)()
+		time.Sleep(2 * time.Second)
+		for range 2 {
+			defer model(short).flood(2, sched.Normal)()
+		}
+		for _, stop := range heavy {
+			stop()
+		}
+		before := light.Counters.BusyNanos.Load()
+		time.Sleep(300 * time.Millisecond)
+		if had := time.Duration(light.Counters.BusyNanos.Load() - before); had < 90*time.Millisecond {
+			t.Errorf("one of three equal models had %v of 300ms", had)
+		}
+	})
+}
