@@ -200,3 +200,23 @@ func (r *rig) callAtRandom(rng *rand.Rand) {
 		time.Sleep(time.Duration(rng.IntN(2)) * runTime)
 	}
 }
+
+func TestAnotherCallersLongDeadlineShedsNoFreshRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{})
+		r.seed(1)
+		var tickets []*ticket
+		for id, allowed := range []time.Duration{10 * runTime, 100 * runTime} {
+			ctx, cancel := context.WithTimeout(t.Context(), allowed)
+			defer cancel()
+			tickets = append(tickets, r.sendOne(ctx, id))
+		}
+		for id := range 200 {
+			backfill := r.request(t.Context(), id, 1, 1)
+			backfill.Priority = sched.Low
+			tickets = append(tickets, r.send(backfill))
+		}
+		r.serve(1)
+		r.mustAwait(tickets...)
+	})
+}

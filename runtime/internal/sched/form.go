@@ -111,6 +111,7 @@ type draft struct {
 	maxRows, maxSize int
 	expectedRows     int
 	needed           time.Duration // the time that a request should have left
+	overloaded       bool          // the queue holds more than can be answered in time
 	rows             int
 	rowSize, length  int // the greatest
 	freed            charge
@@ -162,10 +163,8 @@ func (w *Worker) plan(d *draft, g *group) {
 	}
 	d.expectedRows = max(g.head.Rows, min(rows, d.maxRows, d.maxSize/g.head.rowSize))
 	d.needed = w.Costs.needed(max(g.head.size, d.expectedRows*g.head.rowSize))
-	// If some requests must be late anyway, the others get time to spare.
-	if runs := w.queue.pending.rows / max(d.expectedRows, 1) / w.Cores.cores.total; d.needed*time.Duration(runs) > allowed {
-		d.needed = max(d.needed, allowed/4)
-	}
+	runs := w.queue.pending.rows / max(d.expectedRows, 1) / w.Cores.cores.total
+	d.overloaded = d.needed*time.Duration(runs) > allowed
 }
 
 // endWithin bounds d by a time, but not below the rows that would hardly slow r down.
@@ -222,15 +221,18 @@ var errWouldBeLate = fmt.Errorf("%w: the queue is too long for this request to b
 // add puts a held request in the batch, or drops it if its context has ended. Under a backlog it
 // also drops one that would expire during the run: the oldest always would, and no answer would be in time.
 func (w *Worker) add(d *draft, r *Request, backlog bool) bool {
-	err, left := r.contextError(), d.timeLeft(r)
+	err, left, needed := r.contextError(), d.timeLeft(r), d.needed
+	if d.overloaded && !r.deadline.IsZero() { // If some requests must be late anyway, the others get time to spare.
+		needed = max(needed, r.allowed()/4)
+	}
 	switch {
 	case err != nil:
 	case left <= 0: // The context's timer is late.
 		err = context.DeadlineExceeded
-	case left < d.needed && backlog:
+	case left < needed && backlog:
 		err = errWouldBeLate
 	default:
-		if left < 2*d.needed && !backlog {
+		if left < 2*needed && !backlog {
 			w.endWithin(d, r, left*4/5)
 		}
 		w.batch, w.bytes = append(w.batch, r), w.bytes+r.Bytes

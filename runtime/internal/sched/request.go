@@ -64,7 +64,7 @@ type Request struct {
 	counters *Counters       // nil for a part, whose request is counted instead
 	done     <-chan struct{} // of Ctx; nil if that cannot end
 	deadline time.Time       // of Ctx, or zero
-	arrived  time.Duration   // set if it is timed, and under a MaxDelay
+	arrived  time.Duration   // set if it is timed or has a deadline, and under a MaxDelay
 	timed    bool            // its wait counts in the statistics
 	charge   charge          // what leaving the queue gives back
 	waited   bool            // for room
@@ -100,10 +100,13 @@ func (r *Request) arrive(q *Queue) {
 	}
 	r.counters, r.split, r.lostOn = q.Counters, nil, nil
 	r.timed = rand.Uint32()%WaitSampling == 0
-	if r.timed || q.MaxDelay > 0 {
+	if r.timed || q.MaxDelay > 0 || !r.deadline.IsZero() {
 		r.arrived = Now()
 	}
 }
+
+// allowed returns the time from r's arrival to its deadline, which it must have.
+func (r *Request) allowed() time.Duration { return r.deadline.Sub(epoch) - r.arrived }
 
 // Done is that of Ctx, for a request that has been admitted.
 func (r *Request) Done() <-chan struct{} { return r.done }
