@@ -28,6 +28,10 @@ type point struct {
 	bytes float64 // of the inputs and outputs
 }
 
+func sizeOf(p *point) float64  { return p.size }
+func nanosOf(p *point) float64 { return p.nanos }
+func bytesOf(p *point) float64 { return p.bytes }
+
 const (
 	// smoothing is about how many runs an average spans.
 	smoothing = 4
@@ -123,21 +127,29 @@ func (c *Costs) interpolate(of func(*point) float64, x float64) point {
 	return point{0, 0, from.size + share*(to.size-from.size), from.nanos + share*(to.nanos-from.nanos), from.bytes + share*(to.bytes-from.bytes)}
 }
 
-func (c *Costs) at(size int) point {
-	return c.interpolate(func(p *point) float64 { return p.size }, float64(size))
-}
+func (c *Costs) at(size int) point { return c.interpolate(sizeOf, float64(size)) }
 
 // predict returns the time of a run.
 func (c *Costs) predict(size int) time.Duration { return time.Duration(whole(c.at(size).nanos)) }
 
 // sizeWithin returns the size of a run that takes so long.
 func (c *Costs) sizeWithin(limit time.Duration) int {
-	return whole(c.interpolate(func(p *point) float64 { return p.nanos }, float64(limit)).size)
+	return whole(c.interpolate(nanosOf, float64(limit)).size)
 }
 
 // sizeHolding returns the size of a run whose inputs and outputs take so many bytes.
 func (c *Costs) sizeHolding(bytes int) int {
-	return whole(c.interpolate(func(p *point) float64 { return p.bytes }, float64(bytes)).size)
+	return whole(c.interpolate(bytesOf, float64(bytes)).size)
+}
+
+// nextStep returns a size that may keep a cost within limit, whatever the larger points say: at most
+// twice that of the last point within it. They may date from a slow spell, or from unusual inputs.
+func (c *Costs) nextStep(cost func(*point) float64, limit float64) (size int) {
+	for i := 0; i < len(c.points) && cost(&c.points[i]) <= limit; i++ {
+		p := &c.points[i]
+		size = whole(p.size * min(2, limit/max(cost(p), 1)))
+	}
+	return size
 }
 
 // shortest returns the time of the smallest run. No request saves more than that by sharing one.

@@ -42,12 +42,17 @@ func (w *Worker) setBounds() {
 	case !costs.known() && !q.Layout.WantsFullRuns:
 		b.batch = 0 // One request shows what a run costs.
 	case costs.known():
+		inTime, inBytes := costs.sizeWithin(w.Limits.Time), costs.sizeHolding(maxBatchBytes)
+		if w.runs%measureEvery == 0 { // Only a run of its size corrects a point that is too high.
+			inTime = max(inTime, costs.nextStep(nanosOf, float64(w.Limits.Time)))
+			inBytes = max(inBytes, costs.nextStep(bytesOf, maxBatchBytes))
+		}
 		if w.Limits.Time > 0 {
-			b.part = costs.sizeWithin(w.Limits.Time)
+			b.part = inTime
 		}
 		b.batch = b.part
 		if w.Limits.Frugal {
-			b.batch = min(b.batch, costs.sizeHolding(maxBatchBytes))
+			b.batch = min(b.batch, inBytes)
 		}
 		if w.Limits.Frugal && !q.Layout.WantsFullRuns {
 			b.batch = min(b.batch, w.gainingSize())

@@ -131,3 +131,32 @@ func (s *batchSizes) Run(batch sched.Batch) sched.Outcome {
 	batch.FailAll(sched.ErrRunFailed)
 	return sched.Outcome{}
 }
+
+func TestBatchesGrowAgainAfterASlowSpell(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, runs := newRig(t, sched.Config{MaxRows: 16}), 0
+		r.limits = sched.Limits{Time: 100 * time.Millisecond, Frugal: true}
+		r.cost = func(size int) time.Duration {
+			runs++
+			if runs > 10 && runs < 30 {
+				return time.Second
+			}
+			return time.Duration(40+size/64) * time.Millisecond
+		}
+		if runs := r.runBacklog(2000, 1, 64); len(runs) > 2000/16+100 {
+			t.Errorf("runs of %v rows", runs)
+		}
+	})
+}
+
+func TestBatchesGrowAgainAfterOneHugeResult(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{MaxRows: 16})
+		r.limits.Frugal = true
+		r.seed(1)
+		r.costs.Seed(&r.request(t.Context(), 0, 2, 1).Request, runTime, 64<<20) // as long strings may give
+		if runs := r.runBacklog(2000, 1, 1); len(runs) > 2000/16+100 {
+			t.Errorf("%d runs, of at most %d rows", len(runs), slices.Max(runs))
+		}
+	})
+}
