@@ -21,7 +21,7 @@ type sizedAnswers struct {
 
 func (a *sizedAnswers) Infer(_ context.Context, inputs ...tensor.Tensor) (tensor.List, error) {
 	sizes, err := tensor.Data[int64](inputs[0])
-	time.Sleep(time.Millisecond)
+	time.Sleep(time.Millisecond + time.Duration(sizes[0])) // Small answers come first.
 	a.given.Add(sizes[0])
 	return tensor.List{tensor.New("y", a.memory[:sizes[0]], int(sizes[0]))}, err
 }

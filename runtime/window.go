@@ -11,7 +11,8 @@ const (
 	defaultWindow = 256
 	maxWindow     = 1 << 20
 	windowBytes   = 64 << 20
-	// firstResultBytes is taken for the size of a result until there has been one.
+	// firstResultBytes is taken for the size of a result until the first requests have all
+	// finished. The first result alone says little, since small ones tend to come sooner.
 	firstResultBytes = 4 << 20
 	// resultMemory is about for how many results a large one is expected again.
 	resultMemory = 64
@@ -30,14 +31,18 @@ type window struct {
 	// What recent requests say of the next result: its size, and its size for each byte of input.
 	result, growth float64
 	seenResult     bool
+	firstJobs      int // those that began before any result, and have not finished
 }
 
 // jobBytes is what one request holds. Until it has finished, out is a prediction.
-type jobBytes struct{ in, out int }
+type jobBytes struct {
+	in, out int
+	first   bool // it is one of the window's firstJobs
+}
 
 // newWindow takes model, the inferer as a loaded *Model or nil, and StreamConfig.Window.
 func newWindow(inferer Inferer, model *Model, chosen int) window {
-	w := window{minJobs: 2, maxJobs: defaultWindow, maxBytes: windowBytes, result: firstResultBytes}
+	w := window{minJobs: 2, maxJobs: defaultWindow, maxBytes: windowBytes}
 	if model != nil {
 		v := model.current.Load()
 		w.minJobs, w.maxJobs = v.lanes+1, max(2*defaultWindow, 4*v.lanes*v.queue.MaxRows)
@@ -62,7 +67,13 @@ func (w *window) hasRoom() bool {
 
 // open counts a request whose inputs take so many bytes.
 func (w *window) open(in int) jobBytes {
-	b := jobBytes{in, int(min(max(w.result, w.growth*float64(in)), windowBytes))}
+	b := jobBytes{in, int(min(max(w.result, w.growth*float64(in)), windowBytes)), !w.seenResult}
+	if b.first {
+		w.firstJobs++
+	}
+	if w.firstJobs > 0 {
+		b.out = max(b.out, firstResultBytes)
+	}
 	w.jobs, w.bytes = w.jobs+1, w.bytes+b.in+b.out
 	return b
 }
@@ -72,12 +83,13 @@ func (w *window) settle(b *jobBytes, outputs tensor.List) {
 	out := layout.Size(outputs...)
 	w.bytes += out - b.out
 	b.out = out
+	if b.first {
+		w.firstJobs--
+	}
 	if outputs == nil {
 		return
 	}
-	if !w.seenResult {
-		w.result, w.seenResult = 0, true
-	}
+	w.seenResult = true
 	const kept = 1 - 1.0/resultMemory
 	w.result = max(kept*w.result, float64(out))
 	w.growth = max(kept*w.growth, float64(out)/float64(max(b.in, 1)))
