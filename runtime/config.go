@@ -64,8 +64,9 @@ type ModelConfig struct {
 	// Batching says whether requests may share a run.
 	Batching Batching
 	// MaxBatch is the most rows of a run; a request with more is split. A run also keeps to about
-	// 100 ms, going by the runs before it. 0 means 64, and on the CPU fewer where more would gain
-	// nothing: a light request of 256 KiB or more, for one, runs alone and without a copy.
+	// 100 ms, or 1.5 times the model's shortest run, going by the runs before it. 0 means 64, and on
+	// the CPU fewer where more would gain nothing: a light request of 256 KiB or more, for one, runs
+	// alone and without a copy.
 	MaxBatch int
 	// MaxDelay is how long a batch may wait for company. 0 never waits on a timer.
 	MaxDelay time.Duration

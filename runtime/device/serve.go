@@ -59,7 +59,7 @@ func (p *Placement) limits() sched.Limits {
 	onCPU := !p.supervisor.OnGPU()
 	limits := sched.Limits{Time: runBudget, Positions: p.service.MaxTokens, Frugal: onCPU && !p.service.RowsChosen, Inline: onCPU}
 	if most := p.config.Lane.MaxRunTime; most > 0 {
-		limits.Time = min(runBudget, max(most/4, 1))
+		limits.MaxTime = max(most/4, 1)
 	}
 	if !onCPU && p.service.PadAxis {
 		limits.Positions = cmp.Or(limits.Positions, gpuTokens)

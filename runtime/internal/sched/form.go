@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -8,8 +9,10 @@ import (
 
 // Limits bound the batches of one lane, beside the queue's MaxRows. The first request always fits.
 type Limits struct {
-	Time      time.Duration // the predicted length of a run; 0 for no limit
-	Positions int           // rows × length; 0 for no limit
+	// Time bounds the predicted length of a run; 0 for no limit. It gives way, up to MaxTime if
+	// that is set, for a model whose shortest run takes about as long.
+	Time, MaxTime time.Duration
+	Positions     int // rows × length; 0 for no limit
 	// Frugal keeps a batch to what gains from sharing a run, and has large requests run uncopied.
 	Frugal bool
 	Inline bool // the lane may run on a caller's goroutine
@@ -42,9 +45,10 @@ func (w *Worker) setBounds() {
 	case !costs.known() && !q.Layout.WantsFullRuns:
 		b.batch = 0 // One request shows what a run costs.
 	case costs.known():
-		inTime, inBytes := costs.sizeWithin(w.Limits.Time), costs.sizeHolding(maxBatchBytes)
+		budget := w.timeBudget()
+		inTime, inBytes := costs.sizeWithin(budget), costs.sizeHolding(maxBatchBytes)
 		if w.runs%measureEvery == 0 { // Only a run of its size corrects a point that is too high.
-			inTime = max(inTime, costs.nextStep(nanosOf, float64(w.Limits.Time)))
+			inTime = max(inTime, costs.nextStep(nanosOf, float64(budget)))
 			inBytes = max(inBytes, costs.nextStep(bytesOf, maxBatchBytes))
 		}
 		if w.Limits.Time > 0 {
@@ -61,6 +65,11 @@ func (w *Worker) setBounds() {
 	b.batch = min(b.batch, q.shortRuns.maxSize(Now()))
 	w.bounds = b
 	q.splitSize.Store(2 * int64(b.part))
+}
+
+// timeBudget leaves room for rows beside a run's own cost. Smaller runs would be no shorter, only more.
+func (w *Worker) timeBudget() time.Duration {
+	return min(max(w.Limits.Time, w.Costs.shortest()*3/2), cmp.Or(w.Limits.MaxTime, unbounded))
 }
 
 // gainingSize returns the size up to which the cost of a row still falls. Now and then it is larger

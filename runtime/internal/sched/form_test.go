@@ -160,3 +160,16 @@ func TestBatchesGrowAgainAfterOneHugeResult(t *testing.T) {
 		}
 	})
 }
+
+func TestAModelWhoseShortestRunExceedsTheBudgetStillSharesRuns(t *testing.T) {
+	for _, rows := range []int{1, 64} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, sched.Config{MaxRows: 64})
+			r.cost, r.limits = linear(150*time.Millisecond, time.Microsecond), sched.Limits{Time: 100 * time.Millisecond, Frugal: true}
+			r.seed(64, 128) // as the batching check does, with one row and two
+			if runs := r.runBacklog(64/rows, rows, 64); len(runs) > 10 {
+				t.Errorf("64 rows that cost little more than one took runs of %v", runs)
+			}
+		})
+	}
+}
