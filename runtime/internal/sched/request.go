@@ -105,9 +105,6 @@ func (r *Request) arrive(q *Queue) {
 	}
 }
 
-// allowed returns the time from r's arrival to its deadline, which it must have.
-func (r *Request) allowed() time.Duration { return r.deadline.Sub(epoch) - r.arrived }
-
 // Done is that of Ctx, for a request that has been admitted.
 func (r *Request) Done() <-chan struct{} { return r.done }
 
