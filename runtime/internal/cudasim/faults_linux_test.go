@@ -118,7 +118,6 @@ func TestStickyErrorMovesWorkToOtherDevices(t *testing.T) {
 	}
 }
 
-// A crowd travels in bundles, which must be unpacked to be rescued.
 func TestACrowdOutlivesALostDevice(t *testing.T) {
 	auditStandIn(t)
 	s := serve(t, tm.Tiny(), runtime.ModelConfig{Lanes: 1}, gpus...)

@@ -21,7 +21,7 @@ type Costs struct {
 
 // point is a moving average of runs of about one size.
 type point struct {
-	class int
+	class int // the number of bits in its sizes
 	seen  int // the run that last corrected it
 	size  float64
 	nanos float64
@@ -202,4 +202,5 @@ func (c *Costs) needed(size int) time.Duration {
 // unbounded is a size or time beyond any real one, which leaves room to multiply.
 const unbounded = math.MaxInt >> 8
 
+// whole rounds x to a size or time from 0 to unbounded.
 func whole(x float64) int { return int(min(max(x, 0)+0.5, unbounded)) }

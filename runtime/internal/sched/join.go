@@ -49,10 +49,10 @@ func (p *part) Finish(outputs tensor.List, err error) {
 	case err == nil:
 		err = p.checkSize(outputs)
 	}
-	if failure := err; err == nil {
+	if err == nil {
 		p.outputs = outputs
-	} else if s.err.CompareAndSwap(nil, &failure) {
-		s.cancel()
+	} else {
+		s.fail(err)
 	}
 	switch {
 	case s.rowsLeft.Add(-int64(p.Rows)) > 0:
@@ -67,6 +67,12 @@ func (p *part) Finish(outputs tensor.List, err error) {
 		})
 		s.finish(outputs, err)
 	}
+}
+
+// fail keeps the first error, and ends the other parts.
+func (s *split) fail(err error) {
+	s.err.CompareAndSwap(nil, &err)
+	s.cancel()
 }
 
 func (s *split) finish(outputs tensor.List, err error) {

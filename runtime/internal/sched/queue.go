@@ -93,7 +93,7 @@ func (q *Queue) Admit(r *Request, wait bool) error {
 	return q.admission.wait(r.Ctx, r.charge)
 }
 
-// watchWaiting makes sure that no request keeps its room after its context has ended.
+// watchWaiting has the queued requests give up their room when their contexts end.
 // A watch costs allocations, so it is set only once room is short.
 func (q *Queue) watchWaiting() {
 	if !q.watchable.Load() {

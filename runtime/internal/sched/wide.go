@@ -12,7 +12,7 @@ const (
 	worthCores = 0.95
 	// spinTime is about how long ORT's threads take to wake, and to fall asleep again.
 	spinTime = time.Millisecond
-	// The device is quiet once so many runs in a row, and spinTime, have had it to themselves.
+	// The device is quiet once runs have had it to themselves for spinTime, and at least so many in a row.
 	quietRuns = 3
 	// orderAfter is how long a model must have run on a quiet device to be worth a second session.
 	orderAfter = 50 * time.Millisecond
@@ -35,7 +35,7 @@ type Wide struct {
 	busy   bool
 
 	lastEnd  time.Duration // of any run of the model
-	quietFor time.Duration
+	quietFor time.Duration // the sum of the latest runs that had the device to themselves
 	earned   time.Duration // on a quiet device, since the last order
 
 	faster    bool // as judged when the round began

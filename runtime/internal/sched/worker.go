@@ -52,8 +52,8 @@ type job struct {
 	size    int
 	bytes   int // of its inputs
 	wide    bool
-	short   int  // see shortSize
-	moved   bool // to another thread
+	short   int  // the size of a short run, if this one is watched for losing its processor: see sysmon.go
+	moved   bool // it ended on another thread than it began on
 	dropped []drop
 	took    time.Duration
 	outcome Outcome
