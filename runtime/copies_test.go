@@ -65,7 +65,7 @@ func TestSteadyStateAllocations(t *testing.T) {
 func TestLargeRequestsAreNotCopied(t *testing.T) {
 	const rowBytes = 4 * tm.RelayWidth
 	rt := open(t)
-	m, err := rt.Load(t.Context(), tm.Relay().Write(t), runtime.ModelConfig{Threads: 1})
+	m, err := rt.Load(t.Context(), tm.Relay().Write(t), runtime.ModelConfig{Lanes: 1, Threads: 1}) // Each lane learns the shapes for itself.
 	succeeds(t, err)
 	x, y := tm.Random(1, "x", 2, tm.RelayWidth), tensor.Zeros("y", tensor.Float32, 2, tm.RelayWidth)
 	allocated := func(call func() error) (goBytes uint64, arenaCalls int64) {

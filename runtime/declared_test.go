@@ -73,7 +73,8 @@ func TestAWrongDeclarationCostsNoSecondRunAndNoWarning(t *testing.T) {
 	model.Outputs = specList{floatSpec("y", 1, 1)}
 	path := model.Write(t)
 	rt, log := openWithLogLines(t)
-	m, plain := loadOn(t, rt, path, runtime.ModelConfig{Lanes: 1, MaxBatch: 1024}), orttest.Plain(t, path)
+	// Each lane learns for itself, so there must be no second one, wide or not.
+	m, plain := loadOn(t, rt, path, runtime.ModelConfig{Lanes: 1, Threads: 1, MaxBatch: 1024}), orttest.Plain(t, path)
 	for name, way := range ways {
 		for i, rows := range []int{1, 3, 3, 3, 1, 1, 600, 600, 1030, 1030} { // 600 rows are not copied, and 1,030 are split.
 			x, before := tm.Random(uint64(i), "x", rows, 64), m.Stats()
