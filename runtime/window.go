@@ -11,8 +11,8 @@ const (
 	defaultWindow = 256
 	maxWindow     = 1 << 20
 	windowBytes   = 64 << 20
-	// firstResultBytes is taken for the size of a result until the first requests have all finished.
-	// The first to finish may well be the smallest.
+	// firstResultBytes is taken for the size of a result until the first requests have all
+	// finished. The first result alone says little, since small ones tend to come sooner.
 	firstResultBytes = 4 << 20
 	// resultMemory is about for how many results a large one is expected again.
 	resultMemory = 64
@@ -29,15 +29,15 @@ type window struct {
 	unread      []int // the bytes of each result in the channel, oldest first
 	unreadBytes int
 	// What recent requests say of the next result: its size, and its size for each byte of input.
-	result, growth   float64
-	first, firstLeft int  // how many requests count as the first, and how many of them have not finished
-	measured         bool // they all have
+	result, growth float64
+	seenResult     bool
+	firstJobs      int // those that began before any result, and have not finished
 }
 
 // jobBytes is what one request holds. Until it has finished, out is a prediction.
 type jobBytes struct {
 	in, out int
-	first   bool
+	first   bool // it is one of the window's firstJobs
 }
 
 // newWindow takes model, the inferer as a loaded *Model or nil, and StreamConfig.Window.
@@ -67,12 +67,12 @@ func (w *window) hasRoom() bool {
 
 // open counts a request whose inputs take so many bytes.
 func (w *window) open(in int) jobBytes {
-	b := jobBytes{in: in, out: int(min(max(w.result, w.growth*float64(in)), windowBytes))}
-	if !w.measured {
-		b.out, b.first = max(b.out, firstResultBytes), w.first < windowBytes/firstResultBytes
-	}
+	b := jobBytes{in, int(min(max(w.result, w.growth*float64(in)), windowBytes)), !w.seenResult}
 	if b.first {
-		w.first, w.firstLeft = w.first+1, w.firstLeft+1
+		w.firstJobs++
+	}
+	if w.firstJobs > 0 {
+		b.out = max(b.out, firstResultBytes)
 	}
 	w.jobs, w.bytes = w.jobs+1, w.bytes+b.in+b.out
 	return b
@@ -83,16 +83,13 @@ func (w *window) settle(b *jobBytes, outputs tensor.List) {
 	out := layout.Size(outputs...)
 	w.bytes += out - b.out
 	b.out = out
-	if b.first && outputs == nil { // An error or a marker says nothing, so another takes its place.
-		w.first--
-	}
 	if b.first {
-		w.firstLeft--
-		w.measured = w.firstLeft == 0 && w.first > 0
+		w.firstJobs--
 	}
 	if outputs == nil {
 		return
 	}
+	w.seenResult = true
 	const kept = 1 - 1.0/resultMemory
 	w.result = max(kept*w.result, float64(out))
 	w.growth = max(kept*w.growth, float64(out)/float64(max(b.in, 1)))

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -8,8 +9,10 @@ import (
 
 // Limits bound the batches of one lane, beside the queue's MaxRows. The first request always fits.
 type Limits struct {
-	Time      time.Duration // the predicted length of a run; 0 for no limit
-	Positions int           // rows × length; 0 for no limit
+	// Time bounds the predicted length of a run; 0 for no limit. It gives way, up to MaxTime if
+	// that is set, for a model whose shortest run takes about as long.
+	Time, MaxTime time.Duration
+	Positions     int // rows × length; 0 for no limit
 	// Frugal keeps a batch to what gains from sharing a run, and has large requests run uncopied.
 	Frugal bool
 	Inline bool // the lane may run on a caller's goroutine
@@ -42,12 +45,18 @@ func (w *Worker) setBounds() {
 	case !costs.known() && !q.Layout.WantsFullRuns:
 		b.batch = 0 // One request shows what a run costs.
 	case costs.known():
+		budget := w.timeBudget()
+		inTime, inBytes := costs.sizeWithin(budget), costs.sizeHolding(maxBatchBytes)
+		if w.runs%measureEvery == 0 { // Only a run of its size corrects a point that is too high.
+			inTime = max(inTime, costs.nextStep(nanosOf, float64(budget)))
+			inBytes = max(inBytes, costs.nextStep(bytesOf, maxBatchBytes))
+		}
 		if w.Limits.Time > 0 {
-			b.part = costs.sizeWithin(w.Limits.Time)
+			b.part = inTime
 		}
 		b.batch = b.part
 		if w.Limits.Frugal {
-			b.batch = min(b.batch, costs.sizeHolding(maxBatchBytes))
+			b.batch = min(b.batch, inBytes)
 		}
 		if w.Limits.Frugal && !q.Layout.WantsFullRuns {
 			b.batch = min(b.batch, w.gainingSize())
@@ -56,6 +65,11 @@ func (w *Worker) setBounds() {
 	b.batch = min(b.batch, q.shortRuns.maxSize(Now()))
 	w.bounds = b
 	q.splitSize.Store(2 * int64(b.part))
+}
+
+// timeBudget leaves room for rows beside a run's own cost. Smaller runs would be no shorter, only more.
+func (w *Worker) timeBudget() time.Duration {
+	return min(max(w.Limits.Time, w.Costs.shortest()*3/2), cmp.Or(w.Limits.MaxTime, unbounded))
 }
 
 // gainingSize returns the size up to which the cost of a row still falls. Now and then it is larger
@@ -111,6 +125,7 @@ type draft struct {
 	maxRows, maxSize int
 	expectedRows     int
 	needed           time.Duration // the time that a request should have left
+	overloaded       bool          // the queue holds more than can be answered in time
 	rows             int
 	rowSize, length  int // the greatest
 	freed            charge
@@ -162,10 +177,8 @@ func (w *Worker) plan(d *draft, g *group) {
 	}
 	d.expectedRows = max(g.head.Rows, min(rows, d.maxRows, d.maxSize/g.head.rowSize))
 	d.needed = w.Costs.needed(max(g.head.size, d.expectedRows*g.head.rowSize))
-	// If some requests must be late anyway, the others get time to spare.
-	if runs := w.queue.pending.rows / max(d.expectedRows, 1) / w.Cores.cores.total; d.needed*time.Duration(runs) > allowed {
-		d.needed = max(d.needed, allowed/4)
-	}
+	runs := w.queue.pending.rows / max(d.expectedRows, 1) / w.Cores.cores.total
+	d.overloaded = d.needed*time.Duration(runs) > allowed
 }
 
 // endWithin bounds d by a time, but not below the rows that would hardly slow r down.
@@ -222,15 +235,19 @@ var errWouldBeLate = fmt.Errorf("%w: the queue is too long for this request to b
 // add puts a held request in the batch, or drops it if its context has ended. Under a backlog it
 // also drops one that would expire during the run: the oldest always would, and no answer would be in time.
 func (w *Worker) add(d *draft, r *Request, backlog bool) bool {
-	err, left := r.contextError(), d.timeLeft(r)
+	err, left, needed := r.contextError(), d.timeLeft(r), d.needed
+	if d.overloaded && !r.deadline.IsZero() { // If some requests must be late anyway, the others get time to spare.
+		waited := d.now.Sub(epoch) - r.arrived
+		needed = max(needed, left/4+waited/4)
+	}
 	switch {
 	case err != nil:
 	case left <= 0: // The context's timer is late.
 		err = context.DeadlineExceeded
-	case left < d.needed && backlog:
+	case left < needed && backlog:
 		err = errWouldBeLate
 	default:
-		if left < 2*d.needed && !backlog {
+		if left < 2*needed && !backlog {
 			w.endWithin(d, r, left*4/5)
 		}
 		w.batch, w.bytes = append(w.batch, r), w.bytes+r.Bytes
