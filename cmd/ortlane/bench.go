@@ -59,6 +59,7 @@ Requests are made up unless --input gives real ones. The callers share the model
 	flags.Var(positiveSpan(&o.duration), "duration", "how long to measure (default 5s)")
 	flags.Var(span(&o.warmUp), "warm-up", "how long to run before that (default 1s)")
 	o.sample.register(flags)
+	o.model.reading = &o.sample.input
 	o.model.register(flags)
 	return cmd
 }
@@ -167,7 +168,7 @@ func (r *benchReport) fill(result loadgen.Result, before, after runtime.Stats) {
 		Padding: after.Padding - before.Padding, Positions: after.Positions - before.Positions,
 		BusyTime: after.BusyTime - before.BusyTime, LaneTime: after.LaneTime - before.LaneTime,
 	}
-	r.Lanes, r.MaxBatch, r.Batched, r.Reason = after.Lanes, after.MaxBatch, after.Batched, after.Reason
+	r.Lanes, r.MaxBatch, r.Batched, r.Reason = after.Lanes, after.MaxBatch, after.Batched, inFlagTerms(after.Reason)
 	r.Elapsed, r.Answered, r.Unanswered, r.Latency = secondsOf(result.Elapsed), result.Answered, result.Unanswered, latencyOf(result)
 	r.RequestsPerSecond, r.RowsPerSecond = result.Throughput(), float64(during.Rows)/result.Elapsed.Seconds()
 	r.MeanBatch, r.PaddingShare, r.LaneUse = during.MeanBatch(), during.PaddingShare(), during.LaneUse()

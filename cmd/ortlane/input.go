@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/htmlindex"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/columnar"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/npy"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/sheet"
@@ -26,10 +27,15 @@ import (
 type fileFormat string
 
 const (
-	formatJSONL fileFormat = "jsonl"
-	formatCSV   fileFormat = "csv"
-	formatNPY   fileFormat = "npy"
+	formatJSONL   fileFormat = "jsonl"
+	formatCSV     fileFormat = "csv"
+	formatNPY     fileFormat = "npy"
+	formatParquet fileFormat = "parquet"
 )
+
+func formatChoice(target *fileFormat) *flagValue {
+	return choice(target, []string{"jsonl", "csv", "parquet", "npy"}, formatJSONL, formatCSV, formatParquet, formatNPY)
+}
 
 // standardStream is the path of standard input or output.
 const standardStream = "-"
@@ -38,6 +44,7 @@ func formatOf(path string) fileFormat {
 	return map[string]fileFormat{
 		".jsonl": formatJSONL, ".ndjson": formatJSONL, ".json": formatJSONL,
 		".csv": formatCSV, ".tsv": formatCSV, ".tab": formatCSV, ".npy": formatNPY, ".npz": formatNPY,
+		".parquet": formatParquet, ".parq": formatParquet, ".pq": formatParquet,
 	}[strings.ToLower(filepath.Ext(path))]
 }
 
@@ -105,7 +112,7 @@ type inputFlags struct {
 
 func (f *inputFlags) register(flags *pflag.FlagSet, otherwise string) {
 	flags.StringArrayVarP(&f.args, "input", "i", nil, "`file` of requests, or NAME=FILE.npy for each input (default: "+otherwise+")")
-	flags.Var(choice(&f.format, []string{"jsonl", "csv", "npy"}, formatJSONL, formatCSV, formatNPY), "input-format", "(default: by the file's extension, else jsonl)")
+	flags.Var(formatChoice(&f.format), "input-format", "(default: by the file's extension, else jsonl)")
 	flags.Var(&flagValue{kind: "name", set: func(text string) (err error) {
 		if f.encoding, err = htmlindex.Get(text); err != nil {
 			return errors.New("expected an encoding such as utf-8, windows-1252 or shift_jis")
@@ -114,8 +121,9 @@ func (f *inputFlags) register(flags *pflag.FlagSet, otherwise string) {
 	}}, "encoding", "of text without a byte-order mark, such as windows-1252 (default utf-8)")
 	flags.StringSliceVar(&f.schema.Ignore, "ignore", nil, "`names` of fields or columns to pass over")
 	flags.BoolVar(&f.schema.MissingAsNaN, "missing-as-nan", false, "read null, NA and empty cells as NaN")
-	flags.StringSliceVar(&f.sheet.Columns, "columns", nil, "CSV: `names` of the columns that make a row of the sole input, in its order")
+	flags.StringSliceVar(&f.sheet.Columns, "columns", nil, "CSV and Parquet: `names` of the columns that make a row of the sole input, in its order")
 	flags.Var(choice(&f.sheet.Header, []string{"auto", "yes", "no"}, sheet.HeaderAuto, sheet.HeaderPresent, sheet.HeaderAbsent), "header", "CSV: whether there is a header (default auto)")
+	flags.Var(count(&f.sheet.SkipLines, 1<<20), "skip-lines", "CSV: lines above the table to pass over")
 	flags.Var(choice(&f.sheet.Decimal, []string{"point", "comma"}, '.', ','), "decimal", "CSV: the decimal mark (default: as the numbers show)")
 	flags.Var(&flagValue{kind: "character", set: func(text string) error {
 		runes := []rune(strings.NewReplacer("tab", "\t", `\t`, "\t").Replace(text))
@@ -135,9 +143,10 @@ type input struct {
 	stats   []os.FileInfo
 	opened  []*os.File
 	named   bool
+	parquet *columnar.Reader // nil for another format
 }
 
-// open opens the files, and reads nothing yet.
+// open opens the files. It reads nothing yet but the index of a Parquet file.
 func (f *inputFlags) open(stdin io.Reader, inputs []tensor.Spec, batchAxes map[string]int) (_ *input, err error) {
 	files, err := parseFiles("input", f.args, inputs)
 	if err != nil {
@@ -146,7 +155,7 @@ func (f *inputFlags) open(stdin io.Reader, inputs []tensor.Spec, batchAxes map[s
 	in := &input{flags: *f, named: files[0].spec != nil}
 	in.flags.schema.Inputs, in.flags.schema.BatchAxes = inputs, batchAxes
 	in.flags.format = cmp.Or(f.format, formatOf(files[0].path))
-	if in.flags.format == "" && (f.sheet.Columns != nil || f.sheet.Header != sheet.HeaderAuto || f.sheet.Delimiter != 0 || f.sheet.Decimal != 0) {
+	if in.flags.format == "" && (f.sheet.Columns != nil || f.sheet.Header != sheet.HeaderAuto || f.sheet.Delimiter != 0 || f.sheet.Decimal != 0 || f.sheet.SkipLines != 0) {
 		in.flags.format = formatCSV
 	}
 	for _, file := range files {
@@ -167,7 +176,39 @@ func (f *inputFlags) open(stdin io.Reader, inputs []tensor.Spec, batchAxes map[s
 		}
 		in.sources = append(in.sources, source)
 	}
+	if in.flags.format == formatParquet && !in.named {
+		if err := in.openParquet(); err != nil {
+			in.close()
+			return nil, err
+		}
+	}
 	return in, nil
+}
+
+func (in *input) openParquet() (err error) {
+	if err := in.flags.checkApplies(); err != nil {
+		return usageError{err}
+	}
+	source := in.sources[0]
+	file, ok := source.Stream.(io.ReaderAt)
+	if !ok || len(in.stats) == 0 {
+		return usageError{fmt.Errorf("%s is not a plain file, and Parquet is read from its end; give --input FILE.parquet", source.Label)}
+	}
+	if in.parquet, err = columnar.NewReader(file, in.stats[0].Size(), in.flags.schema, in.flags.sheet.Columns); err != nil {
+		return fmt.Errorf("%s: %w", source.Label, err)
+	}
+	return nil
+}
+
+func (in *input) eachParquet(note func(string), yield func(format.Record) bool) error {
+	defer in.parquet.Close()
+	if caveat := in.parquet.Caveat(); caveat != "" {
+		note(caveat)
+	}
+	if err := readAll(in.parquet, yield); err != nil {
+		return fmt.Errorf("%s: %w", in.sources[0].Label, err)
+	}
+	return nil
 }
 
 // statOf describes a stream that is a regular file, and else returns nil.
@@ -188,6 +229,9 @@ func (in *input) close() {
 
 // each calls yield for every record, until that returns false. It may wait for standard input.
 func (in *input) each(note func(string), yield func(format.Record) bool) (err error) {
+	if in.parquet != nil {
+		return in.eachParquet(note, yield)
+	}
 	first := bufio.NewReaderSize(in.sources[0].Stream, format.BufferSize)
 	if _, err := first.Peek(1); err != nil && !errors.Is(err, io.EOF) {
 		return err
@@ -223,14 +267,16 @@ func (in *input) each(note func(string), yield func(format.Record) bool) (err er
 func (f *inputFlags) checkApplies() error {
 	_, hasSole := f.schema.Sole()
 	switch {
-	case f.sheet.Columns != nil && f.format != formatCSV:
-		return errors.New("--columns is for CSV input")
+	case f.sheet.Columns != nil && f.format != formatCSV && f.format != formatParquet:
+		return errors.New("--columns is for CSV and Parquet input")
+	case f.sheet.SkipLines != 0 && f.format != formatCSV:
+		return errors.New("--skip-lines is for CSV input")
 	case f.sheet.Columns != nil && !hasSole:
 		return fmt.Errorf("--columns is for a model with one input; name the columns %s in the header", format.Names(f.schema.Required()))
 	case f.whole && f.format != formatNPY:
 		return errors.New("--whole is for .npy input")
 	case f.format == formatNPY && len(f.schema.Keep)+len(f.schema.Ignore) > 0:
-		return errors.New("--keep and --ignore are for JSON Lines and CSV input")
+		return errors.New("--keep and --ignore are not for .npy input")
 	}
 	return nil
 }

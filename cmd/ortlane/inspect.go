@@ -17,7 +17,6 @@ import (
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
-	"github.com/ortlane/ortlane/runtime/weightcache"
 )
 
 func (a *app) inspectCommand() *cobra.Command {
@@ -107,7 +106,7 @@ func (a *app) inspect(cmd *cobra.Command, path string, f *modelFlags) (*inspecti
 	// Loading has the better message for a file that cannot be read.
 	r.readFile(cmd.Context())
 	if err != nil {
-		r.Error = err.Error()
+		r.Error = inFlagTerms(err.Error())
 		if r.Graph == nil || cmd.Context().Err() != nil {
 			return nil, err
 		}
@@ -122,24 +121,13 @@ func (a *app) inspect(cmd *cobra.Command, path string, f *modelFlags) (*inspecti
 
 // readFile adds what the file says, if it is in the ONNX format.
 func (r *inspection) readFile(ctx context.Context) {
-	if info, err := os.Stat(r.Path); err != nil || !info.Mode().IsRegular() {
-		return
+	if info, err := os.Stat(r.Path); err == nil && info.Mode().IsRegular() {
+		r.Bytes = byteSize(info.Size())
 	}
-	file, err := weightcache.Map(ctx, r.Path)
-	if err != nil {
-		return
-	}
-	defer file.Close()
-	r.Bytes = byteSize(len(file.Bytes()))
-	model, err := onnxfile.Parse(file.Bytes())
-	if err != nil || model.Graph == nil {
-		return
-	}
-	// Old exporters list every weight as an input.
-	r.Inputs = specReports(slices.DeleteFunc(slices.Clone(model.Graph.Inputs), func(s tensor.Spec) bool {
-		return slices.ContainsFunc(model.Graph.Initializers, func(t *onnxfile.Tensor) bool { return t.Name == s.Name })
-	}))
-	r.Outputs, r.Graph = specReports(model.Graph.Outputs), graphOf(model)
+	withGraph(ctx, r.Path, func(model *onnxfile.Model) {
+		r.Inputs = specReports(slices.DeleteFunc(inputsOf(model), func(s tensor.Spec) bool { return isWeight(model, s.Name) }))
+		r.Outputs, r.Graph = specReports(model.Graph.Outputs), graphOf(model)
+	})
 }
 
 func graphOf(model *onnxfile.Model) *graphReport {
@@ -182,7 +170,7 @@ func specReports(specs []tensor.Spec) []specReport {
 }
 
 func batchingOf(stats runtime.Stats, config runtime.ModelConfig, schema format.Schema) *batchingReport {
-	b := &batchingReport{Batched: stats.Batched, Padded: stats.Padded, MaxBatch: stats.MaxBatch, Reason: stats.Reason}
+	b := &batchingReport{Batched: stats.Batched, Padded: stats.Padded, MaxBatch: stats.MaxBatch, Reason: inFlagTerms(stats.Reason)}
 	switch {
 	case b.Reason != "":
 	case config.Batching == runtime.BatchOn:

@@ -48,10 +48,10 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	case errors.Is(err, syscall.EPIPE):
 		return exitClosedPipe
 	case !a.started || errors.As(err, new(usageError)):
-		fmt.Fprintf(stderr, "ortlane: %v\nRun '%s --help' for usage.\n", printableLines(err.Error()), cmd.CommandPath())
+		fmt.Fprintf(stderr, "ortlane: %v\nRun '%s --help' for usage.\n", printableLines(inFlagTerms(err.Error())), cmd.CommandPath())
 		return exitUsage
 	}
-	fmt.Fprintln(stderr, "ortlane:", printableLines(err.Error()))
+	fmt.Fprintln(stderr, "ortlane:", printableLines(inFlagTerms(err.Error())))
 	if coded, ok := errors.AsType[exitError](err); ok {
 		return coded.code
 	}

@@ -17,6 +17,8 @@ type modelFlags struct {
 	devices    []device.Config
 	arenaBytes int
 	config     runtime.ModelConfig
+	example    string
+	reading    *inputFlags // how the command reads requests, if it does
 }
 
 // register adds all of the flags.
@@ -38,6 +40,7 @@ func (f *modelFlags) registerSignature(flags *pflag.FlagSet) {
 		"batching", "whether requests share runs; on is your word that rows are independent (default auto)")
 	flags.StringToIntVar(&f.config.BatchAxes, "batch-axis", nil, "batch axis of a tensor where it is not 0, as `name=axis`; -1 if all rows share it")
 	flags.Lookup("batch-axis").DefValue = ""
+	flags.StringVar(&f.example, "example", "", "a valid `request`, as JSON or the first in a file, for a model whose inputs cannot be guessed")
 	flags.StringVar(&f.config.PadAxis, "pad-axis", "", "`name` of the dynamic axis to pad (default: the first for which that is proven harmless)")
 	flags.BoolVar(&f.config.NoPadding, "no-padding", false, "let only requests of equal length share a run")
 	flags.Var(count(&f.config.MaxTokens, 1<<30), "max-tokens", "most rows × length of a padded run (default: by the measured time of runs)")
@@ -67,6 +70,9 @@ func (a *app) openModel(cmd *cobra.Command, path string, f *modelFlags) (*runtim
 	rt, err := a.openRuntimeFor(cmd, path, f)
 	if err != nil {
 		return nil, nil, err
+	}
+	if err := f.readExample(cmd.Context(), path); err != nil {
+		return nil, nil, errors.Join(err, rt.Close())
 	}
 	model, err := rt.Load(cmd.Context(), path, f.config)
 	if err != nil {

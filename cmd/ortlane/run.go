@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -36,17 +35,18 @@ func (a *app) runCommand() *cobra.Command {
 	var o runOptions
 	cmd := &cobra.Command{
 		Use:   "run MODEL",
-		Short: "Stream JSON Lines, CSV or .npy through a model",
+		Short: "Stream JSON Lines, CSV, Parquet or .npy through a model",
 		Long: `Run sends each line or row to the model, and writes the answers in the same order.
 
 A line of JSON is an object of named tensors, such as {"x": [[1, 2]]}. One row may leave the
-batch axis out: {"x": [1, 2]}. Answers always have the model's own shapes. CSV has a column
-for each input, or for each feature of a sole input. A .npy file has a row for each request.
+batch axis out: {"x": [1, 2]}. Answers always have the model's own shapes. CSV and Parquet have a
+column for each input, or for each feature of a sole input. A .npy file has a row for each request.
 
-A bad row gets {"line": N, "error": "..."} in its place, the rest go on, and the exit code is
-3. A file given to --output appears only when it is complete.`,
+A bad row gets its error in its place, the rest go on, and the exit code is 3. A file given
+to --output appears only when it is complete.`,
 		Example: `  echo '{"x": [1, 2]}' | ortlane run model.onnx
-  ortlane run model.onnx -i customers.csv --keep id -o scores.jsonl
+  ortlane run model.onnx -i customers.csv --keep id -o scores.csv
+  ortlane run model.onnx -i customers.parquet --keep id -o scores.parquet
   ortlane run model.onnx -i images.npy -o logits.npy
   ortlane run model.onnx -i ids=ids.npy -i mask=mask.npy -o embedding=out.npy
   ortlane run model --nats nats://127.0.0.1:4222 -i requests.jsonl`,
@@ -59,6 +59,7 @@ A bad row gets {"line": N, "error": "..."} in its place, the rest go on, and the
 	flags.StringSliceVar(&o.input.schema.Keep, "keep", nil, "`names` of fields or columns to copy to each answer, such as an id")
 	o.input.register(flags, "standard input")
 	o.model.register(flags)
+	o.model.reading = &o.input
 	o.remote.register(flags)
 	return cmd
 }
@@ -88,20 +89,15 @@ func (a *app) run(cmd *cobra.Command, name string, o *runOptions) (err error) {
 		return err
 	}
 	defer in.close()
-	sources := slices.Clone(in.stats)
-	if info, err := os.Stat(name); err == nil {
-		sources = append(sources, info)
-	}
-	out, err := o.output.open(cmd.OutOrStdout(), t.outputs, o.model.config.BatchAxes, sources)
+	status := newStatus(cmd.ErrOrStderr())
+	sources := slices.Concat(in.stats, statAll(modelFiles(cmd.Context(), name)), statAll([]string{o.model.example, a.library}))
+	out, err := o.output.open(cmd.OutOrStdout(), answers{t.outputs, in, status.note}, sources)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, out.close()) }()
-	if err := checkKeep(o.input.schema.Keep, t.outputs, out.format); err != nil {
-		return usageError{err}
-	}
 
-	p := pump{target: t, in: in, out: out, status: newStatus(cmd.ErrOrStderr())}
+	p := pump{target: t, in: in, out: out, status: status}
 	typed := len(in.opened) == 0 && isTerminal(cmd.InOrStdin())
 	if typed {
 		p.status.note(fmt.Sprintf("type a line of JSON with %s for each request; Ctrl+D ends", format.Names(in.flags.schema.Required())))
@@ -114,6 +110,13 @@ func (a *app) run(cmd *cobra.Command, name string, o *runOptions) (err error) {
 	if err := p.run(cmd.Context()); err != nil {
 		return err
 	}
+	// An earlier step that failed, or a wrong flag, must not cost the last good answers.
+	switch {
+	case out.replaces != "" && p.done == 0:
+		return fmt.Errorf("%s holds no request, so %s is left as it was", in.sources[0].Label, out.replaces)
+	case out.replaces != "" && p.done == p.failed:
+		return exitError{exitBadRows, fmt.Errorf("all %d requests failed, so %s is left as it was", p.done, out.replaces)}
+	}
 	if err := out.commit(cmd.Context()); err != nil {
 		return err
 	}
@@ -122,20 +125,6 @@ func (a *app) run(cmd *cobra.Command, name string, o *runOptions) (err error) {
 	}
 	if p.failed > 0 {
 		return exitError{exitBadRows, fmt.Errorf("%d of %d requests failed", p.failed, p.done)}
-	}
-	return nil
-}
-
-func checkKeep(keep []string, outputs []tensor.Spec, output fileFormat) error {
-	for i, name := range keep {
-		switch {
-		case output == formatNPY:
-			return errors.New("--keep is for JSON Lines output; pass over fields with --ignore")
-		case slices.Contains(keep[:i], name):
-			return fmt.Errorf("--keep names %q twice", name)
-		case name == "line" || name == "error" || slices.ContainsFunc(outputs, func(s tensor.Spec) bool { return s.Name == name }):
-			return fmt.Errorf("--keep %s: answers have a field of that name already; rename it in the input", name)
-		}
 	}
 	return nil
 }
@@ -232,7 +221,10 @@ func (p *pump) write(ctx context.Context, result runtime.Result[format.Record]) 
 	p.done++
 	if record.Err != nil {
 		p.failed++
-		if p.failed <= maxErrorNotes || p.out.format != formatJSONL {
+		if result.Err != nil {
+			record.Err = errors.New(inFlagTerms(record.Err.Error()))
+		}
+		if p.failed <= maxErrorNotes || p.out.format == formatNPY {
 			p.status.note(fmt.Sprintf("line %d: %v", record.Line, record.Err))
 		} else if p.failed == maxErrorNotes+1 {
 			p.status.note("further errors are in the output only")

@@ -206,5 +206,6 @@ func (p *program) config(c runtime.ModelConfig) string {
 	add(c.PadAxis != "", "PadAxis: %q", c.PadAxis)
 	add(c.NoPadding, "NoPadding: true")
 	add(c.MaxTokens > 0, "MaxTokens: %d", c.MaxTokens)
+	add(c.Example != nil, "Example: nil /* put the tensors of --example here */")
 	return "runtime.ModelConfig{" + strings.Join(fields, ", ") + "}"
 }

@@ -45,6 +45,7 @@ that will serve. The exit code is 4 if no setting meets the target.`,
 	flags.Var(positiveSpan(&o.target), "p99", "the latency that 99% of requests must meet, such as 5ms")
 	flags.Var(positiveSpan(&o.trial), "trial", "how long each rate is tried; longer is steadier (default 500ms)")
 	o.sample.register(flags)
+	o.model.reading = &o.sample.input
 	o.model.registerSignature(flags)
 	return cmd
 }
@@ -133,7 +134,7 @@ func (a *app) tune(cmd *cobra.Command, path string, o *tuneOptions) (err error) 
 		return s.explain(err)
 	}
 
-	r := &tuneReport{Version: reportVersion, Path: path, Cores: goruntime.GOMAXPROCS(0), Requests: s.report(), Target: secondsOf(o.target), Reason: stats.Reason}
+	r := &tuneReport{Version: reportVersion, Path: path, Cores: goruntime.GOMAXPROCS(0), Requests: s.report(), Target: secondsOf(o.target), Reason: inFlagTerms(stats.Reason)}
 	for _, c := range tried {
 		r.Settings = append(r.Settings, settingOf(c))
 	}

@@ -12,14 +12,13 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 	"golang.org/x/text/transform"
 )
 
 const maxLineBytes = 64 << 20
 
 // lines yields the lines of a text file that are not blank.
-func lines(file io.Reader, status *status) source {
+func lines(file io.Reader) source {
 	return func(ctx context.Context) iter.Seq2[string, error] {
 		return func(yield func(string, error) bool) {
 			// A read from a terminal cannot be cancelled, but one from this pipe can. The copying
@@ -32,15 +31,15 @@ func lines(file io.Reader, status *status) source {
 				to.CloseWithError(err)
 			}()
 
-			scanner := bufio.NewScanner(toUTF8(from))
+			scanner := bufio.NewScanner(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
 			scanner.Buffer(nil, maxLineBytes)
 			scanner.Split(splitLines())
-			number, warned := 1, false
+			number := 1
 			for ; scanner.Scan() && scanner.Err() == nil; number++ {
 				line := scanner.Text()
-				if !warned && !utf8.ValidString(line) {
-					warned = true
-					status.Printf("Warning: line %d is not valid UTF-8. Such bytes are ignored, here and later: save the file as UTF-8 to keep them.", number)
+				if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
+					yield("", fmt.Errorf("line %d is not UTF-8 text: pipe a compressed file through gunzip, and another encoding through iconv, to -in -", number))
+					return
 				}
 				if strings.TrimSpace(line) != "" && !yield(line, nil) {
 					return
@@ -53,23 +52,6 @@ func lines(file io.Reader, status *status) source {
 			}
 		}
 	}
-}
-
-// toUTF8 drops a byte order mark, and decodes the UTF-16 and UTF-32 that Windows programs write.
-func toUTF8(r io.Reader) io.Reader {
-	buffered := bufio.NewReader(r)
-	head, _ := buffered.Peek(4) // the pipe repeats its error at the next read
-	var unmarked transform.Transformer = transform.Nop
-	switch {
-	case len(head) < 4:
-	case string(head) == "\xff\xfe\x00\x00" || string(head) == "\x00\x00\xfe\xff":
-		return utf32.UTF32(utf32.LittleEndian, utf32.UseBOM).NewDecoder().Reader(buffered)
-	case head[1] == 0 && head[3] == 0:
-		unmarked = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
-	case head[0] == 0 && head[2] == 0:
-		unmarked = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
-	}
-	return transform.NewReader(buffered, unicode.BOMOverride(unmarked))
 }
 
 // splitLines ends a line at LF, CRLF or a lone CR.

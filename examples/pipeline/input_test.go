@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
 	"errors"
 	"io"
 	"slices"
@@ -10,18 +12,16 @@ import (
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 )
 
-func readLines(t *testing.T, r io.Reader) (texts []string, warnings string, err error) {
-	var status strings.Builder
-	for text, err := range lines(r, newStatus(&status))(t.Context()) {
+func readLines(t *testing.T, r io.Reader) (texts []string, err error) {
+	for text, err := range lines(r)(t.Context()) {
 		if err != nil {
-			return texts, status.String(), err
+			return texts, err
 		}
 		texts = append(texts, text)
 	}
-	return texts, status.String(), nil
+	return texts, nil
 }
 
 func TestLinesOfEveryKindOfFile(t *testing.T) {
@@ -31,40 +31,50 @@ func TestLinesOfEveryKindOfFile(t *testing.T) {
 		"UTF-8 with BOM":    unicode.UTF8BOM,
 		"UTF-16LE with BOM": unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16BE with BOM": unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16LE":          unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"UTF-16BE":          unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
-		"UTF-32LE with BOM": utf32.UTF32(utf32.LittleEndian, utf32.UseBOM),
 	} {
 		for _, end := range []string{"\n", "\r\n", "\r", "\n\n \t\r\n"} {
 			for _, last := range []string{"", end} {
 				file, err := enc.NewEncoder().String(strings.Join(want, end) + last)
 				must(t, err)
-				got, warnings, err := readLines(t, strings.NewReader(file))
-				if !slices.Equal(got, want) || warnings != "" || err != nil {
-					t.Errorf("%s with %q: got %.20q, %q, %v", name, end, got, warnings, err)
+				got, err := readLines(t, strings.NewReader(file))
+				if !slices.Equal(got, want) || err != nil {
+					t.Errorf("%s with %q: got %.20q, %v", name, end, got, err)
 				}
 			}
 		}
 	}
 }
 
-func TestInvalidUTF8IsReportedOnceWithItsLine(t *testing.T) {
-	got, warnings, err := readLines(t, iotest.OneByteReader(strings.NewReader("one\r\n\r\ncaf\xe9\r\n\xff\r\n")))
-	if len(got) != 3 || err != nil || !strings.Contains(warnings, "line 3 ") || strings.Count(warnings, "\n") != 1 {
-		t.Errorf("got %q, %q, %v", got, warnings, err)
+func TestWhatIsNotTextIsRefused(t *testing.T) {
+	var compressed bytes.Buffer
+	w := gzip.NewWriter(&compressed)
+	_, err := io.WriteString(w, "one\ntwo\n")
+	must(t, errors.Join(err, w.Close()))
+	for file, want := range map[string]struct {
+		texts int
+		says  string
+	}{
+		compressed.String():      {0, "gunzip"},
+		"o\x00n\x00e\x00\n\x00":  {0, "iconv"},
+		"one\r\n\r\ncaf\xe9\r\n": {1, "line 3 "},
+	} {
+		got, err := readLines(t, iotest.OneByteReader(strings.NewReader(file)))
+		if len(got) != want.texts || err == nil || !strings.Contains(err.Error(), want.says) {
+			t.Errorf("%q: got %q, %v", file, got, err)
+		}
 	}
 }
 
 func TestReadErrorYieldsNoHalfLine(t *testing.T) {
 	broken := errors.New("broken")
-	got, _, err := readLines(t, io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(broken)))
+	got, err := readLines(t, io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(broken)))
 	if !errors.Is(err, broken) || slices.Contains(got, "hal") {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
 
 func TestEndlessLineIsRefused(t *testing.T) {
-	_, _, err := readLines(t, strings.NewReader("short\n"+strings.Repeat("x", maxLineBytes+1)))
+	_, err := readLines(t, strings.NewReader("short\n"+strings.Repeat("x", maxLineBytes+1)))
 	if err == nil || !strings.Contains(err.Error(), "line 2 is longer") {
 		t.Errorf("got %v", err)
 	}

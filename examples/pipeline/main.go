@@ -89,7 +89,7 @@ func run(ctx context.Context, opts options, std streams) (err error) {
 			}
 			defer in.Close()
 		}
-		texts = lines(in, status)
+		texts = lines(in)
 	}
 	out, err := createOutput(opts.out, in, std.out)
 	if err != nil {

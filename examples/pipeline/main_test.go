@@ -75,12 +75,11 @@ func TestInterruptKeepsTheOldOutput(t *testing.T) {
 	must(t, err)
 	defer stdin.Close()
 	defer typing.Close()
-	// The input stays open. The warning about its second line shows that the pipeline is running.
-	_, err = typing.WriteString("first\nsecond \xff\n")
+	// The input stays open. That it is read shows that the pipeline is running.
+	_, err = typing.WriteString("first\nsecond\n")
 	must(t, err)
 	ctx, interrupt := context.WithCancel(t.Context())
-	stderr := onWarning(interrupt)
-	if err := run(ctx, opts, streams{stdin, io.Discard, stderr}); !errors.Is(err, context.Canceled) {
+	if err := run(ctx, opts, streams{onRead{stdin, interrupt}, io.Discard, io.Discard}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	entries, _ := os.ReadDir(filepath.Dir(opts.out))
@@ -89,13 +88,14 @@ func TestInterruptKeepsTheOldOutput(t *testing.T) {
 	}
 }
 
-type onWarning func()
+type onRead struct {
+	io.Reader
+	then func()
+}
 
-func (f onWarning) Write(p []byte) (int, error) {
-	if strings.HasPrefix(string(p), "Warning") {
-		f()
-	}
-	return len(p), nil
+func (r onRead) Read(p []byte) (int, error) {
+	defer r.then()
+	return r.Reader.Read(p)
 }
 
 func TestRefusals(t *testing.T) {

@@ -3,10 +3,13 @@
 package format
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/parquet-go/parquet-go"
 
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -36,7 +39,26 @@ type Record struct {
 }
 
 // Field is a named JSON value.
-type Field struct{ Name, JSON string }
+type Field struct {
+	Name, JSON string
+	Stored     parquet.Value // the same value as a Parquet input had it
+}
+
+// Text returns a string as it is, and any other value as JSON.
+func (f Field) Text() (text string, isNull bool) {
+	if json.Unmarshal([]byte(f.JSON), &text) != nil {
+		return f.JSON, false
+	}
+	return text, f.JSON == "null"
+}
+
+// Field returns the kept field of a name, which is null if the request lacked it.
+func (r Record) Field(name string) Field {
+	if at := slices.IndexFunc(r.Kept, func(f Field) bool { return f.Name == name }); at >= 0 {
+		return r.Kept[at]
+	}
+	return Field{Name: name, JSON: "null"}
+}
 
 // Reader yields records until io.EOF. Any other error means that the rest cannot be read.
 type Reader interface {

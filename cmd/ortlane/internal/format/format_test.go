@@ -13,7 +13,6 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 	"pgregory.net/rapid"
 
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -100,7 +99,7 @@ func TestEncodingsAndLineEnds(t *testing.T) {
 		"a mark overrides":  {unicode.UTF8BOM, charmap.Windows1252},
 		"utf-16":            {unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), nil},
 		"utf-16 big-endian": {unicode.UTF16(unicode.BigEndian, unicode.UseBOM), nil},
-		"utf-32":            {utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), nil},
+		"utf-16 unmarked":   {unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)},
 		"windows-1252":      {charmap.Windows1252, charmap.Windows1252},
 	} {
 		for _, end := range []string{"\n", "\r\n", "\r"} {

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 	"golang.org/x/text/transform"
 )
 
@@ -23,7 +23,7 @@ var otherFiles = []struct{ mark, cure string }{
 	{"PK\x03\x04", "a ZIP archive, such as an .xlsx or .npz file; save the sheet as CSV, or unzip the arrays"},
 	{"\xd0\xcf\x11\xe0", "an .xls workbook; save the sheet as CSV"},
 	{"\x1f\x8b", "compressed; pipe it through gunzip"},
-	{"PAR1\x15", "a Parquet file; convert it to JSON Lines or CSV"},
+	{"PAR1\x15", "a Parquet file; give --input-format parquet"},
 	{"\x93NUMPY", "a .npy file; give --input-format npy"},
 }
 
@@ -37,12 +37,6 @@ func HasPrefix(r *bufio.Reader, prefix string) bool {
 	return true
 }
 
-// Buffered returns what r can give without waiting.
-func Buffered(r *bufio.Reader) []byte {
-	head, _ := r.Peek(r.Buffered())
-	return head
-}
-
 // Text returns r as UTF-8 without a byte-order mark. A mark overrides enc, and nil means UTF-8.
 // Invalid UTF-8 is passed on, so that it is refused only where it is used.
 func Text(r *bufio.Reader, enc encoding.Encoding) (*bufio.Reader, error) {
@@ -51,24 +45,19 @@ func Text(r *bufio.Reader, enc encoding.Encoding) (*bufio.Reader, error) {
 			return nil, fmt.Errorf("the input is not text but %s", other.cure)
 		}
 	}
-	switch head := Buffered(r); {
-	case HasPrefix(r, "\xef\xbb\xbf"):
-		_, _ = r.Discard(3) // they are buffered
-		enc = nil
-	case HasPrefix(r, "\xff\xfe\x00\x00"), HasPrefix(r, "\x00\x00\xfe\xff"):
-		enc = utf32.UTF32(utf32.LittleEndian, utf32.ExpectBOM)
-	case HasPrefix(r, "\xff\xfe"), HasPrefix(r, "\xfe\xff"):
-		enc = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM)
-	case enc != nil || len(head) < 4:
-	case head[0] != 0 && head[1] == 0 && head[3] == 0:
-		enc = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	case head[0] == 0 && head[1] != 0 && head[2] == 0:
-		enc = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	}
+	var unmarked transform.Transformer = transform.Nop
 	if enc != nil && enc != unicode.UTF8 {
-		r = bufio.NewReaderSize(transform.NewReader(r, enc.NewDecoder()), BufferSize)
+		unmarked = enc.NewDecoder()
 	}
-	return bufio.NewReaderSize(&lineEnds{r: r}, BufferSize), nil
+	return bufio.NewReaderSize(&lineEnds{r: transform.NewReader(r, unicode.BOMOverride(unmarked))}, BufferSize), nil
+}
+
+// CheckText refuses a line at the top of a file that has NUL bytes, which would else give a baffling error.
+func CheckText(line string) error {
+	if strings.Contains(line, "\x00") {
+		return errors.New("the text has NUL bytes; save it as UTF-8, or give its --encoding, such as utf-16le")
+	}
+	return nil
 }
 
 // lineEnds turns CR LF, and the lone CR of a spreadsheet's "Macintosh" format, into LF.

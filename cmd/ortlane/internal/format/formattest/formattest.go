@@ -16,9 +16,7 @@ import (
 
 // Text returns a file's content as the readers of text take it.
 func Text(content string) (*bufio.Reader, error) {
-	r := bufio.NewReader(strings.NewReader(content))
-	_, _ = r.Peek(1) // An empty file is for the reader to report.
-	return format.Text(r, nil)
+	return format.Text(bufio.NewReader(strings.NewReader(content)), nil)
 }
 
 // ReadAll returns the records up to the end or the first fatal error.

@@ -42,6 +42,9 @@ func (r *Reader) Read() (format.Record, error) {
 		if trimmed := strings.TrimSpace(text); trimmed == "" || trimmed == "\x1a" {
 			continue
 		}
+		if err := format.CheckText(text); err != nil && r.line == 1 {
+			return format.Record{}, err
+		}
 		if r.line == 1 && r.opensDocument(text) {
 			return format.Record{}, errors.New("it is indented JSON, not one request a line; jq -c '.[]' converts an array of requests, and jq -c . a single one")
 		}
@@ -56,9 +59,11 @@ func (r *Reader) Read() (format.Record, error) {
 // opensDocument spots a lone bracket above an indented line. Lines further down might else
 // pass for requests.
 func (r *Reader) opensDocument(line string) bool {
-	next := format.Buffered(r.text)
 	line = strings.TrimSpace(line)
-	return (line == "[" || line == "{") && len(next) > 0 && (next[0] == ' ' || next[0] == '\t')
+	if line != "[" && line != "{" {
+		return false
+	}
+	return format.HasPrefix(r.text, " ") || format.HasPrefix(r.text, "\t")
 }
 
 func (r *Reader) parse(text string, record *format.Record) error {

@@ -36,7 +36,7 @@ func (w *Writer) Write(record format.Record) error {
 		line = AppendString(appendName(line, "error"), record.Err.Error())
 	}
 	for _, t := range record.Tensors {
-		line = appendValue(appendName(line, t.Name()), t)
+		line = AppendValue(appendName(line, t.Name()), t)
 	}
 	line = append(line, '}', '\n')
 	w.line = line
@@ -85,7 +85,8 @@ func AppendString(dst []byte, text string) []byte {
 	return append(dst, '"')
 }
 
-func appendValue(dst []byte, t tensor.Tensor) []byte {
+// AppendValue appends t as JSON.
+func AppendValue(dst []byte, t tensor.Tensor) []byte {
 	switch t.Type() {
 	case tensor.Undefined:
 		return append(dst, "null"...)
@@ -93,7 +94,7 @@ func appendValue(dst []byte, t tensor.Tensor) []byte {
 		items, _ := tensor.Sequence(t) // the type is known
 		dst = append(dst, '[')
 		for _, item := range items {
-			dst = appendValue(appendComma(dst), item)
+			dst = AppendValue(appendComma(dst), item)
 		}
 		return append(dst, ']')
 	case tensor.MapType:
@@ -144,7 +145,7 @@ func (e elements) appendNested(dst []byte, shape []int, at int) (_ []byte, next 
 func (e elements) append(dst []byte, i int) []byte {
 	switch {
 	case format.IsFloat(e.typ):
-		return appendFloat(dst, format.FloatAt(e.typ, e.data, i), max(e.typ.Bits(), 32))
+		return AppendFloat(dst, format.FloatAt(e.typ, e.data, i), max(e.typ.Bits(), 32))
 	case format.IsSigned(e.typ):
 		return strconv.AppendInt(dst, format.IntAt(e.typ, e.data, i), 10)
 	case e.typ == tensor.String:
@@ -157,8 +158,8 @@ func (e elements) append(dst []byte, i int) []byte {
 	return strconv.AppendUint(dst, format.UintAt(e.typ, e.data, i), 10)
 }
 
-// appendFloat writes the fewest digits that read back as the same value.
-func appendFloat(dst []byte, f float64, bits int) []byte {
+// AppendFloat writes the fewest digits that read back as the same value.
+func AppendFloat(dst []byte, f float64, bits int) []byte {
 	switch size := math.Abs(f); {
 	case math.IsNaN(f):
 		return append(dst, `"NaN"`...)

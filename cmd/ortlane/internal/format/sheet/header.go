@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/table"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -27,8 +28,26 @@ type topLine struct {
 	padded          bool // there are spaces around its cells
 }
 
+// mayHead reports whether l is wide enough to be the header of row. R writes no cell above its row names.
+func (l topLine) mayHead(row topLine) bool {
+	isComment := l.filled == 1 && strings.HasPrefix(l.text, "#")
+	return !isComment && len(l.cells) >= len(row.cells)-1
+}
+
+func (r *Reader) skipLines() error {
+	for ; r.linesAbove < r.options.SkipLines; r.linesAbove++ {
+		if _, err := format.AppendLine(nil, r.text, maxRecordBytes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // start reads down to the header or the first row, and no further, since a pipe may hold no more yet.
 func (r *Reader) start() error {
+	if err := r.skipLines(); err != nil {
+		return err
+	}
 	var titles []int
 	var nearest topLine // the widest line that was not the header
 	var whyNot error
@@ -44,18 +63,18 @@ func (r *Reader) start() error {
 			return fmt.Errorf("line %d: %w", line.number, err)
 		}
 		switch {
-		case isRow && whyNot != nil && nearest.filled >= max(line.filled, 2):
-			return fmt.Errorf("line %d: %w", nearest.number, whyNot)
+		case whyNot != nil && (isRow || 2*line.numbers >= line.filled) && nearest.mayHead(line):
+			return fmt.Errorf("line %d: %w; if that line is a title, give --skip-lines %d", nearest.number, whyNot, titles[len(titles)-1])
 		case isRow:
 			r.plan, err = r.planByPosition(len(line.cells))
 		case r.isTitle(line):
-			err = errMissing{fmt.Errorf("%s is not a header", format.Quote(strings.TrimSpace(line.text)))}
+			err = table.MissingError{Err: fmt.Errorf("%s is not a header", format.Quote(strings.TrimSpace(line.text)))}
 		default:
-			r.plan, err = r.planByHeader(line.cells)
+			r.plan, err = table.Match(table.Header{Names: line.cells}, r.schema, r.options.Columns)
 		}
-		if errors.As(err, new(errMissing)) {
+		if errors.As(err, new(table.MissingError)) {
 			titles = append(titles, line.number)
-			if line.filled > nearest.filled {
+			if len(line.cells) > len(nearest.cells) {
 				nearest, whyNot = line, err
 			}
 			continue
@@ -65,8 +84,11 @@ func (r *Reader) start() error {
 		if len(titles) > 0 {
 			r.options.Note(fmt.Sprintf("the table starts at line %d; the text above it was skipped", line.number))
 		}
-		if r.plan.caveat != "" {
-			r.options.Note(r.plan.caveat)
+		if r.plan.Caveat != "" {
+			r.options.Note(r.plan.Caveat)
+		}
+		if !isRow || len(titles) > 0 {
+			r.empty = nil // a margin above the table
 		}
 		r.begin(line, isRow)
 		return nil
@@ -80,7 +102,7 @@ func (r *Reader) isTitle(line topLine) bool {
 	if !ok || r.options.Header == HeaderPresent || line.filled > 1 || r.options.Columns != nil {
 		return false
 	}
-	own, _ := find(line.cells, sole.Name) // one cell cannot be there twice
+	own, _ := table.Find(line.cells, sole.Name) // one cell cannot be there twice
 	return own < 0 && (r.schema.RowWidth(sole) < 0 || strings.HasPrefix(line.text, "#"))
 }
 
@@ -93,7 +115,7 @@ func (r *Reader) isRow(line topLine) (bool, error) {
 	if !ok || len(r.neededNames()) > 0 {
 		return false, nil
 	}
-	own, _ := find(line.cells, sole.Name) // planByHeader reports the error
+	own, _ := table.Find(line.cells, sole.Name) // table.Match reports the error
 	counting := slices.DeleteFunc(slices.Clone(line.cells), func(cell string) bool { return cell == "" })
 	for i, cell := range counting {
 		if cell != strconv.Itoa(i) {
@@ -101,9 +123,9 @@ func (r *Reader) isRow(line topLine) (bool, error) {
 			break
 		}
 	}
-	_, fits := spread(r.schema, sole, make([]int, len(line.cells)))
+	_, fits := table.Spread(r.schema, sole, make([]int, len(line.cells)))
 	switch {
-	case own >= 0 || numbered(line.cells, sole.Name) != nil:
+	case own >= 0 || slices.ContainsFunc(line.cells, table.IsMadeUp) || table.Numbered(line.cells, sole.Name) != nil:
 		return false, nil
 	case len(counting) > 1, sole.Type == tensor.String && fits: // data frames name columns 0, 1, 2…
 		return false, fmt.Errorf("%s may be a header or a row; give --header yes or --header no", format.Quote(strings.TrimSpace(line.text)))
@@ -120,6 +142,9 @@ func (r *Reader) readTopLine() (topLine, error) {
 			if errors.Is(err, io.EOF) && line.text != "" || r.linesAbove-line.number > maxTitleLines {
 				return line, fmt.Errorf("line %d: a quote is not closed", line.number)
 			} else if err != nil {
+				return line, err
+			}
+			if err := format.CheckText(string(part)); err != nil {
 				return line, err
 			}
 			r.linesAbove++
@@ -152,6 +177,9 @@ func (r *Reader) readTopLine() (topLine, error) {
 		if line.filled > 0 {
 			return line, nil
 		}
+		if len(cells) > 1 || strings.Contains(line.text, `"`) {
+			r.empty = append(r.empty, line.number)
+		}
 	}
 }
 
@@ -180,6 +208,37 @@ func (r *Reader) delimiterOf(line string) rune {
 
 func newParser(text io.Reader, delimiter rune) *csv.Reader {
 	parser := csv.NewReader(text)
-	parser.Comma, parser.FieldsPerRecord, parser.ReuseRecord = delimiter, -1, true
+	parser.Comma, parser.FieldsPerRecord = delimiter, -1
 	return parser
+}
+
+// planByPosition gives all columns to the sole input. A fixed width overrides that of the first
+// row, which may be a bad one.
+func (r *Reader) planByPosition(width int) (*table.Plan, error) {
+	sole, ok := r.schema.Sole()
+	if !ok || len(r.schema.Keep)+len(r.schema.Ignore)+len(r.options.Columns) > 0 {
+		return nil, fmt.Errorf("a header must name the columns %s", format.List(r.neededNames()))
+	}
+	if fixed := r.schema.RowWidth(sole); fixed > 0 && fixed <= maxRecordBytes {
+		width = fixed
+	}
+	columns := make([]int, width)
+	for i := range columns {
+		columns[i] = i
+	}
+	s, ok := table.Spread(r.schema, sole, columns)
+	if !ok {
+		return nil, fmt.Errorf("%d columns do not make a row of %v; use JSON Lines or .npy", width, sole)
+	}
+	return &table.Plan{Width: width, Sources: []table.Source{s}}, nil
+}
+
+func (r *Reader) neededNames() []string {
+	names := slices.Concat(r.options.Columns, r.schema.Keep, r.schema.Ignore)
+	if required := r.schema.Required(); len(required) > 1 {
+		for _, spec := range required {
+			names = append(names, spec.Name)
+		}
+	}
+	return names
 }

@@ -51,7 +51,14 @@ type notation struct {
 	given              rune // 0 if the user did not say
 	pointByDefault     bool // the delimiter is not that of the countries with a decimal comma
 	sawPoint, sawComma bool
+	assumed            string // a number that was read with a point only by default
 }
+
+// isOpen reports whether nothing has shown the mark yet.
+func (n *notation) isOpen() bool { return n.given == 0 && !n.sawPoint && !n.sawComma }
+
+// misled reports whether the default has turned out to be wrong.
+func (n *notation) misled() bool { return n.assumed != "" && n.sawComma && !n.sawPoint }
 
 // simple returns a cell in Go's notation if it has at most one mark, which cannot be one of
 // thousands. Nearly all cells are such, and need no regular expression.
@@ -109,8 +116,10 @@ func (n *notation) plain(cell string) (string, error) {
 		chosen = '.'
 	case point == "" || n.sawComma && !n.sawPoint:
 		chosen = ','
-	case !n.sawComma && (n.sawPoint || n.pointByDefault && strings.Contains(cell, ".")):
+	case n.sawPoint && !n.sawComma:
 		chosen = '.'
+	case n.isOpen() && n.pointByDefault && strings.Contains(cell, "."):
+		chosen, n.assumed = '.', cell
 	default:
 		return "", fmt.Errorf("%s may mean %s or %s; give --decimal point or --decimal comma", format.Quote(cell), point, comma)
 	}

@@ -1,4 +1,4 @@
-// Package sheet reads CSV as spreadsheets and data frames save it, one request a row.
+// Package sheet reads CSV as spreadsheets and data frames save it, one request a row, and writes it.
 package sheet
 
 import (
@@ -12,6 +12,7 @@ import (
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/table"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -33,6 +34,7 @@ type Options struct {
 	Delimiter rune
 	Decimal   rune
 	Header    Header
+	SkipLines int
 	Columns   []string     // the features of the model's sole input, in its order
 	Note      func(string) // is told of text that is skipped, and of what is assumed
 }
@@ -43,12 +45,17 @@ type Reader struct {
 	schema  format.Schema
 	options Options
 
-	plan       *plan
+	plan       *table.Plan
 	parser     *csv.Reader
 	budget     io.LimitedReader // what is left for the current row
 	linesAbove int              // the lines that the parser has not seen
 	padded     bool
 	notation   notation
+
+	lastLine   int   // where the last row that was parsed ends
+	ahead      []row // parsed, and not yet returned
+	aheadBytes int
+	empty      []int // the lines of empty rows, which count only if a filled one follows
 }
 
 // NewReader returns a reader of text, which comes from [format.Text].
@@ -65,27 +72,11 @@ func (r *Reader) begin(first topLine, isRow bool) {
 	if isRow {
 		unread, r.linesAbove = first.text, first.number-1
 	}
-	r.padded = first.padded
+	r.padded, r.lastLine = first.padded, r.linesAbove
 	r.notation = notation{given: r.options.Decimal, pointByDefault: first.delimiter != ';'}
-	parser := func(text io.Reader) *csv.Reader {
-		p := newParser(text, first.delimiter)
-		p.TrimLeadingSpace = r.padded && first.delimiter != '\t' || first.delimiter == ' '
-		return p
-	}
 	r.budget.R = io.MultiReader(strings.NewReader(unread), r.text)
-	r.parser = parser(&r.budget)
-
-	// The rows at hand may show what the first ones mean by 1.234.
-	ahead := unread + string(format.Buffered(r.text))
-	for preview := parser(strings.NewReader(ahead[:strings.LastIndexByte(ahead, '\n')+1])); ; {
-		cells, err := preview.Read()
-		if err != nil {
-			return
-		}
-		if r.checkWidth(cells) == nil {
-			r.learn(cells)
-		}
-	}
+	r.parser = newParser(&r.budget, first.delimiter)
+	r.parser.TrimLeadingSpace = r.padded && first.delimiter != '\t' || first.delimiter == ' '
 }
 
 // Read implements [format.Reader].
@@ -95,45 +86,28 @@ func (r *Reader) Read() (format.Record, error) {
 			return format.Record{}, err
 		}
 	}
-	for {
-		r.budget.N = maxRecordBytes
-		cells, err := r.parser.Read()
-		var syntax *csv.ParseError
-		switch isSyntax := errors.As(err, &syntax); {
-		case isSyntax && syntax.Line > syntax.StartLine:
-			// Where the next row starts is anyone's guess.
-			return format.Record{}, fmt.Errorf(`line %d: a quote is not closed properly by line %d; write a quote inside a quoted cell as ""`, r.linesAbove+syntax.StartLine, r.linesAbove+syntax.Line)
-		case r.budget.N <= 0:
-			return format.Record{}, fmt.Errorf("a row is longer than the limit of %d MiB", maxRecordBytes>>20)
-		case isSyntax:
-			return format.Record{Line: r.linesAbove + syntax.StartLine, Err: fmt.Errorf(`%w; put the cell in quotes, and write a quote inside it as ""`, syntax.Err)}, nil
-		case err != nil:
-			return format.Record{}, err
-		case r.isBlank(cells):
-			continue
-		}
-		line, _ := r.parser.FieldPos(0)
-		record := format.Record{Line: r.linesAbove + line}
-		record.Err = r.fill(&record, cells)
-		if record.Err != nil {
-			record.Tensors = nil
-		}
-		return record, nil
+	next := r.nextRow()
+	if next.fatal != nil {
+		return format.Record{}, next.fatal
 	}
-}
-
-// isBlank reports whether a row is no request. A data frame writes a row of missing values as
-// empty cells, and leaving that out would shift the answers.
-func (r *Reader) isBlank(cells []string) bool {
-	allMissing := r.schema.MissingAsNaN && len(cells) >= r.plan.width && (len(cells) > 1 || cells[0] == "")
-	return !allMissing && !slices.ContainsFunc(cells, isFilled)
+	record := format.Record{Line: next.line, Err: next.err}
+	if record.Err == nil {
+		record.Err = r.fill(&record, next.cells)
+	}
+	if r.notation.misled() {
+		return format.Record{}, fmt.Errorf("line %d: there are decimal commas, but above them %s was read with a decimal point; give --decimal comma or --decimal point", next.line, format.Quote(r.notation.assumed))
+	}
+	if record.Err != nil {
+		record.Tensors = nil
+	}
+	return record, nil
 }
 
 // isFilled takes the Ctrl+Z that ends a DOS file for blank.
 func isFilled(cell string) bool { return strings.TrimSpace(cell) != "" && cell != "\x1a" }
 
 func (r *Reader) checkWidth(cells []string) error {
-	switch width := r.plan.width; {
+	switch width := r.plan.Width; {
 	case len(cells) < width:
 		return fmt.Errorf("expected %d cells, got %d", width, len(cells))
 	case slices.ContainsFunc(cells[width:], isFilled) && r.parser.Comma == ',':
@@ -145,9 +119,9 @@ func (r *Reader) checkWidth(cells []string) error {
 }
 
 func (r *Reader) learn(cells []string) {
-	for _, s := range r.plan.sources {
-		if s.spec.Type != tensor.String && !s.json {
-			for _, column := range s.columns {
+	for _, s := range r.plan.Sources {
+		if s.Spec.Type != tensor.String && !s.Array {
+			for _, column := range s.Columns {
 				r.notation.learn(strings.TrimSpace(cells[column]))
 			}
 		}
@@ -166,17 +140,17 @@ func (r *Reader) fill(record *format.Record, cells []string) error {
 	if r.repeatsHeader(cells) {
 		return errors.New("the row repeats the header")
 	}
-	for i, column := range r.plan.kept {
+	for i, column := range r.plan.Kept {
 		if err := format.NewBuilder(tensor.String, 0).Text(cells[column]); err != nil {
-			return fmt.Errorf("%s: %w", r.plan.describe(column), err)
+			return fmt.Errorf("%s: %w", r.plan.Describe(column), err)
 		}
 		record.Kept = append(record.Kept, format.Field{Name: r.schema.Keep[i], JSON: string(jsonl.AppendString(nil, cells[column]))})
 	}
 	r.learn(cells)
-	for _, s := range r.plan.sources {
+	for _, s := range r.plan.Sources {
 		t, column, err := r.input(s, cells)
 		if err != nil {
-			return fmt.Errorf("%s: %w", r.plan.describe(column), err)
+			return fmt.Errorf("%s: %w", r.plan.Describe(column), err)
 		}
 		record.Tensors = append(record.Tensors, t)
 	}
@@ -185,28 +159,28 @@ func (r *Reader) fill(record *format.Record, cells []string) error {
 
 // repeatsHeader spots the seam of two joined files. One word may well be data, and so may 0, 1, 2.
 func (r *Reader) repeatsHeader(cells []string) bool {
-	header := r.plan.header
+	header := r.plan.Header
 	return len(header) > 1 && slices.Equal(cells[:len(header)], header) && !slices.ContainsFunc(header, isNumber)
 }
 
 // input builds one input, or says which column is wrong.
-func (r *Reader) input(s source, cells []string) (_ tensor.Tensor, column int, _ error) {
-	if s.json {
-		column = s.columns[0]
+func (r *Reader) input(s table.Source, cells []string) (_ tensor.Tensor, column int, _ error) {
+	if s.Array {
+		column = s.Columns[0]
 		cell := strings.TrimSpace(cells[column])
 		if !strings.HasPrefix(cell, "[") && !strings.HasPrefix(cell, "{") {
-			return tensor.Tensor{}, column, fmt.Errorf("expected a JSON array for %v, got %s; if the features are in several columns, name them in --columns", s.spec, format.Quote(cell))
+			return tensor.Tensor{}, column, fmt.Errorf("expected a JSON array for %v, got %s; if the features are in several columns, name them in --columns", s.Spec, format.Quote(cell))
 		}
-		t, err := jsonl.ParseValue(cell, s.spec, r.schema)
+		t, err := jsonl.ParseValue(cell, s.Spec, r.schema)
 		return t, column, err
 	}
-	b := format.NewBuilder(s.spec.Type, len(s.columns))
-	for _, column := range s.columns {
+	b := format.NewBuilder(s.Spec.Type, len(s.Columns))
+	for _, column := range s.Columns {
 		if err := r.element(b, cells[column]); err != nil {
 			return tensor.Tensor{}, column, err
 		}
 	}
-	return b.Tensor(s.spec.Name, s.shape), 0, nil
+	return b.Tensor(s.Spec.Name, s.Shape), 0, nil
 }
 
 func (r *Reader) element(b *format.Builder, cell string) error {
@@ -221,6 +195,10 @@ func (r *Reader) element(b *format.Builder, cell string) error {
 		return b.Missing(format.Quote(cell), r.schema.MissingAsNaN)
 	}
 	text, err := r.notation.plain(cell)
+	if err != nil && r.notation.isOpen() {
+		r.lookAhead()
+		text, err = r.notation.plain(cell)
+	}
 	if err != nil {
 		return err
 	}

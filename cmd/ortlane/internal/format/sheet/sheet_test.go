@@ -1,11 +1,15 @@
 package sheet
 
 import (
+	"bufio"
 	"encoding/csv"
+	"errors"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"pgregory.net/rapid"
 
@@ -58,6 +62,8 @@ var saved = map[string]string{
 	"Swiss":          "x0;x1\n1.5;-2\n1'234.5;.25\n",
 	"Macintosh":      "x0\tx1\r1.5\t-2\r1234.5\t2.5E-01\r",
 	"pandas":         ",x_0,x_1\n0,1.5,-2.0\n1,1234.5,0.25\n",
+	"pandas twice":   "Unnamed: 0,x0,x1\n0,1.5,-2.0\n1,1234.5,0.25\n",
+	"margins":        ",,\n,x0,x1\n,1.5,-2\n,1234.5,0.25\n,,\n",
 	"another order":  "X 2,X 1\n-2,1.5\n0.25,1234.5\n",
 	"spaces":         "x0, x1\n1.5, -2\n\n1234.5, \"0.25\"\n\x1a",
 	"accounts":       "x0|x1\n1.50|(2.00)\n1,234.50|0.25\n",
@@ -101,6 +107,24 @@ func TestNotesAndErrors(t *testing.T) {
 		}},
 		{"id,city\n1,a\n", people, Options{}, []string{`no column for the input "net_income"`}},
 		{"id,city,city,net_income\n", people, Options{}, []string{"more than one column"}},
+		{"x\x000\x00,\x00", pair, Options{}, []string{"--encoding"}},
+		// A data frame that is one feature short.
+		{",a\n0,5\n", pair, Options{}, []string{"fatal: line 1: the 1 columns"}},
+		{"Unnamed: 0,a\n0,5\n", pair, Options{}, []string{"fatal: line 1: the 1 columns"}},
+		{"Unnamed: 0,0\n0,5\n", pair, Options{}, []string{"fatal: line 1: the 1 columns"}},
+		{",0\n0,5\n1,6\n", pair, Options{Header: HeaderPresent}, []string{"fatal: line 1: the 1 columns"}},
+		{"Sales\n,a\n0,5\n", pair, Options{}, []string{"fatal: line 2: the 1 columns"}},
+		{"index,a\n0,5\n", pair, Options{}, []string{"may label the rows"}},
+		{"index,a\n0,5\n", pair, Options{Columns: []string{"index", "a"}}, []string{"[[0,5]]"}},
+		{"a\n1,5\n", pair, Options{}, []string{"--skip-lines 1"}},
+		{"a\n1,5\n", pair, Options{SkipLines: 1}, []string{"[[1,5]]"}},
+		{"Unnamed: 0,a,b\n0,5,6\n", schemaOf(tm.Spec("x", tensor.Float32, "n", "m")), Options{}, []string{"file's order", "[[5,6]]"}},
+		// Empty rows keep their places, except below the table.
+		{"x0,x1\n,\n1,2\n,\n\n3,4\n,\n,\n", pair, Options{}, []string{`"line":2`, "[[1,2]]", `"line":4`, "[[3,4]]"}},
+		{",\n1,2\n", missing, Options{}, []string{`[["NaN","NaN"]]`, "[[1,2]]"}},
+		{"x\n1\n\n\"\"\n2\n\n", schemaOf(tm.Spec("x", tensor.Float32, "n")), Options{}, []string{"[1]", `"line":3`, `"line":4`, "[2]"}},
+		{"x\n\"a\nb\"\n\nc\n", schemaOf(tm.Spec("x", tensor.String, "n")), Options{}, []string{`["a\nb"]`, `[""]`, `["c"]`}},
+		{"x0\tx1\n1.234\t5\n0,5\t1\n", pair, Options{}, []string{"[[1.234,5]]", "fatal: line 3: there are decimal commas"}},
 		{"PK\x03\x04", pair, Options{}, []string{"save the sheet as CSV"}},
 	} {
 		got := strings.Split(strings.TrimSpace(show(c.content, c.schema, c.options)), "\n")
@@ -109,6 +133,21 @@ func TestNotesAndErrors(t *testing.T) {
 				t.Errorf("%q: got\n%s\nwant %q", c.content, strings.Join(got, "\n"), c.want)
 				break
 			}
+		}
+	}
+}
+
+func TestTheDecimalMarkDoesNotDependOnHowTextArrives(t *testing.T) {
+	// The number that settles it is further down than a buffer reaches.
+	content := "x0;x1\n1,234;5\n" + strings.Repeat("1;"+strings.Repeat("0", 100)+"\n", 3000) + "0,5;1\n"
+	for _, source := range []io.Reader{strings.NewReader(content), iotest.OneByteReader(strings.NewReader(content))} {
+		text, err := format.Text(bufio.NewReader(source), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		first, err := NewReader(text, pair, Options{}).Read()
+		if err := errors.Join(err, first.Err, compare.Lists(first.Tensors, tensor.List{tensor.New("x", []float32{1.234, 5}, 1, 2)}, 0, 0)); err != nil {
+			t.Error(err)
 		}
 	}
 }
