@@ -75,27 +75,19 @@ func TestInterruptKeepsTheOldOutput(t *testing.T) {
 	must(t, err)
 	defer stdin.Close()
 	defer typing.Close()
-	// The input stays open. That it is read shows that the pipeline is running.
-	_, err = typing.WriteString("first\nsecond\n")
-	must(t, err)
 	ctx, interrupt := context.WithCancel(t.Context())
-	if err := run(ctx, opts, streams{onRead{stdin, interrupt}, io.Discard, io.Discard}); !errors.Is(err, context.Canceled) {
+	// The input stays open. This is more than a pipe holds, so once it is written the pipeline is running.
+	go func() {
+		defer interrupt()
+		_, _ = typing.WriteString("first\n" + strings.Repeat("\n", 2<<20)) // It fails only after run has.
+	}()
+	if err := run(ctx, opts, streams{stdin, io.Discard, io.Discard}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	entries, _ := os.ReadDir(filepath.Dir(opts.out))
 	if content, _ := os.ReadFile(opts.out); string(content) != "old" || len(entries) != 1 {
 		t.Errorf("the output holds %.40q, among %v", content, entries)
 	}
-}
-
-type onRead struct {
-	io.Reader
-	then func()
-}
-
-func (r onRead) Read(p []byte) (int, error) {
-	defer r.then()
-	return r.Reader.Read(p)
 }
 
 func TestRefusals(t *testing.T) {

@@ -102,7 +102,7 @@ func TestEncodingsAndLineEnds(t *testing.T) {
 		"utf-16 unmarked":   {unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)},
 		"windows-1252":      {charmap.Windows1252, charmap.Windows1252},
 	} {
-		for _, end := range []string{"\n", "\r\n", "\r"} {
+		for _, end := range []string{"\n", "\r\n", "\r", "\r\r\n"} {
 			saved, _ := c.saved.NewEncoder().String(strings.ReplaceAll(want, "\n", end))
 			text, err := Text(bufio.NewReader(iotest.OneByteReader(strings.NewReader(saved))), c.given)
 			if err != nil {

@@ -49,7 +49,7 @@ func Text(r *bufio.Reader, enc encoding.Encoding) (*bufio.Reader, error) {
 	if enc != nil && enc != unicode.UTF8 {
 		unmarked = enc.NewDecoder()
 	}
-	return bufio.NewReaderSize(&lineEnds{r: transform.NewReader(r, unicode.BOMOverride(unmarked))}, BufferSize), nil
+	return bufio.NewReaderSize(transform.NewReader(r, transform.Chain(unicode.BOMOverride(unmarked), lineEnds{})), BufferSize), nil
 }
 
 // CheckText refuses a line at the top of a file that has NUL bytes, which would else give a baffling error.
@@ -60,27 +60,30 @@ func CheckText(line string) error {
 	return nil
 }
 
-// lineEnds turns CR LF, and the lone CR of a spreadsheet's "Macintosh" format, into LF.
-type lineEnds struct {
-	r       io.Reader
-	afterCR bool
-}
+// lineEnds turns into LF a CR LF, the lone CR of a spreadsheet's "Macintosh" format, and the
+// CR CR LF that Python's csv module leaves on Windows.
+type lineEnds struct{ transform.NopResetter }
 
-func (l *lineEnds) Read(p []byte) (int, error) {
-	n, err := l.r.Read(p)
-	if !l.afterCR && bytes.IndexByte(p[:n], '\r') < 0 {
-		return n, err
-	}
-	kept := p[:0]
-	for _, c := range p[:n] {
+func (lineEnds) Transform(dst, src []byte, atEOF bool) (written, read int, _ error) {
+	for ; read < len(src); written++ {
+		c, size := src[read], 1
 		if c == '\r' {
-			kept = append(kept, '\n')
-		} else if c != '\n' || !l.afterCR {
-			kept = append(kept, c)
+			c = '\n'
+			switch rest := src[read:]; {
+			case bytes.HasPrefix(rest, []byte("\r\r\n")):
+				size = 3
+			case bytes.HasPrefix(rest, []byte("\r\n")):
+				size = 2
+			case !atEOF && bytes.HasPrefix([]byte("\r\r"), rest):
+				return written, read, transform.ErrShortSrc
+			}
 		}
-		l.afterCR = c == '\r'
+		if written == len(dst) {
+			return written, read, transform.ErrShortDst
+		}
+		dst[written], read = c, read+size
 	}
-	return len(kept), err
+	return written, read, nil
 }
 
 // AppendLine appends r's next line to dst, with its end. The last line needs no end.
