@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/parquet-go/parquet-go"
@@ -63,6 +65,29 @@ func TestRunWritesParquet(t *testing.T) {
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
+}
+
+func TestParquetDoesNotWaitInMemory(t *testing.T) {
+	line := `["` + strings.Repeat("a", 1<<20) + `"]` + "\n"
+	model, out := tm.Unary("Identity", tensor.String, "batch").Write(t), filepath.Join(t.TempDir(), "out.parquet")
+	if code, _, stderr := ortlaneFed(t.Context(), strings.Repeat(line, 34), "run", model, "-o", out); code != exitOK {
+		t.Fatalf("exit code %d, with %s", code, stderr)
+	}
+	data, _ := os.ReadFile(out)
+	if file, err := parquet.OpenFile(bytes.NewReader(data), int64(len(data))); err != nil || file.NumRows() != 34 || len(file.RowGroups()) != 2 {
+		t.Errorf("34 MiB did not make two row groups: %v", err)
+	}
+}
+
+func TestRunRefusesRowsThatAreNotTheBatchs(t *testing.T) {
+	model := tm.Model{Graph: tm.Graph{
+		Inputs:  []tensor.Spec{tm.Spec("x", tensor.Float32, "batch", 3)},
+		Outputs: []tensor.Spec{tm.Spec("y", tensor.Int64, "found", 2)},
+		Nodes:   []tm.Node{tm.Op("NonZero", "x", "places"), tm.Op("Transpose", "places", "y")},
+	}}.Write(t)
+	args := []string{model, "-i", fileWith(t, "in.jsonl", "[0, 0, 0]\n[1, 0, 1]\n"), "--output-format", "csv"}
+	expect(t, exitFailure, append([]string{"run"}, args...), "--batch-axis y=-1")
+	expectAnswers(t, exitOK, "y,error\n[],\n\"[[0,0],[0,2]]\",\n", append(args, "--batch-axis", "y=-1")...)
 }
 
 func TestRunKeepsTextFromBecomingAFormula(t *testing.T) {

@@ -74,7 +74,7 @@ func (lineEnds) Transform(dst, src []byte, atEOF bool) (written, read int, _ err
 				size = 3
 			case bytes.HasPrefix(rest, []byte("\r\n")):
 				size = 2
-			case !atEOF && bytes.HasPrefix([]byte("\r\r"), rest):
+			case !atEOF && (len(rest) == 1 || string(rest) == "\r\r"):
 				return written, read, transform.ErrShortSrc
 			}
 		}

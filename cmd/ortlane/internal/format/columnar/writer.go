@@ -19,7 +19,7 @@ const rowGroupBytes = 32 << 20
 
 // Writer writes a row for each row of an answer. Every column may be null.
 type Writer struct {
-	out    *parquet.Writer
+	out    *parquet.GenericWriter[any]
 	keep   []string
 	typed  bool // the kept fields come from Parquet, and have their own types
 	layout table.Layout
@@ -48,7 +48,7 @@ func NewWriter(out io.Writer, keep []string, from *Reader, layout table.Layout) 
 		return nil, err
 	}
 	// Snappy, plain values and the first version of pages are what every reader knows.
-	w := parquet.NewWriter(out, parquet.NewSchema("answers", root), parquet.Compression(&parquet.Snappy),
+	w := parquet.NewGenericWriter[any](out, parquet.NewSchema("answers", root), parquet.Compression(&parquet.Snappy),
 		parquet.DataPageVersion(1), parquet.DefaultEncoding(&parquet.Plain))
 	return &Writer{out: w, keep: keep, typed: from != nil, layout: layout}, nil
 }
