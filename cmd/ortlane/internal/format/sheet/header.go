@@ -59,12 +59,10 @@ func (r *Reader) start() error {
 			return err
 		}
 		isRow, err := r.isRow(line)
-		if err != nil {
-			return fmt.Errorf("line %d: %w", line.number, err)
-		}
 		switch {
 		case whyNot != nil && (isRow || 2*line.numbers >= line.filled) && nearest.mayHead(line):
 			return fmt.Errorf("line %d: %w; if that line is a title, give --skip-lines %d", nearest.number, whyNot, titles[len(titles)-1])
+		case err != nil: // reported below
 		case isRow:
 			r.plan, err = r.planByPosition(len(line.cells))
 		case r.isTitle(line):

@@ -110,6 +110,7 @@ func TestNotesAndErrors(t *testing.T) {
 		{"x\x000\x00,\x00", pair, Options{}, []string{"--encoding"}},
 		// A data frame that is one feature short.
 		{",a\n0,5\n", pair, Options{}, []string{"fatal: line 1: the 1 columns"}},
+		{",a\n0,1\n", pair, Options{}, []string{"fatal: line 1: the 1 columns"}},
 		{"Unnamed: 0,a\n0,5\n", pair, Options{}, []string{"fatal: line 1: the 1 columns"}},
 		{"Unnamed: 0,0\n0,5\n", pair, Options{}, []string{"fatal: line 1: the 1 columns"}},
 		{",0\n0,5\n1,6\n", pair, Options{Header: HeaderPresent}, []string{"fatal: line 1: the 1 columns"}},
