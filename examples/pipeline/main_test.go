@@ -75,27 +75,19 @@ func TestInterruptKeepsTheOldOutput(t *testing.T) {
 	must(t, err)
 	defer stdin.Close()
 	defer typing.Close()
-	// The input stays open. The warning about its second line shows that the pipeline is running.
-	_, err = typing.WriteString("first\nsecond \xff\n")
-	must(t, err)
 	ctx, interrupt := context.WithCancel(t.Context())
-	stderr := onWarning(interrupt)
-	if err := run(ctx, opts, streams{stdin, io.Discard, stderr}); !errors.Is(err, context.Canceled) {
+	// The input stays open. This is more than a pipe holds, so once it is written the pipeline is running.
+	go func() {
+		defer interrupt()
+		_, _ = typing.WriteString("first\n" + strings.Repeat("\n", 2<<20)) // It fails only after run has.
+	}()
+	if err := run(ctx, opts, streams{stdin, io.Discard, io.Discard}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	entries, _ := os.ReadDir(filepath.Dir(opts.out))
 	if content, _ := os.ReadFile(opts.out); string(content) != "old" || len(entries) != 1 {
 		t.Errorf("the output holds %.40q, among %v", content, entries)
 	}
-}
-
-type onWarning func()
-
-func (f onWarning) Write(p []byte) (int, error) {
-	if strings.HasPrefix(string(p), "Warning") {
-		f()
-	}
-	return len(p), nil
 }
 
 func TestRefusals(t *testing.T) {

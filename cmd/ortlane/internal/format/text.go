@@ -6,10 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 	"golang.org/x/text/transform"
 )
 
@@ -23,7 +23,7 @@ var otherFiles = []struct{ mark, cure string }{
 	{"PK\x03\x04", "a ZIP archive, such as an .xlsx or .npz file; save the sheet as CSV, or unzip the arrays"},
 	{"\xd0\xcf\x11\xe0", "an .xls workbook; save the sheet as CSV"},
 	{"\x1f\x8b", "compressed; pipe it through gunzip"},
-	{"PAR1\x15", "a Parquet file; convert it to JSON Lines or CSV"},
+	{"PAR1\x15", "a Parquet file; give --input-format parquet"},
 	{"\x93NUMPY", "a .npy file; give --input-format npy"},
 }
 
@@ -37,12 +37,6 @@ func HasPrefix(r *bufio.Reader, prefix string) bool {
 	return true
 }
 
-// Buffered returns what r can give without waiting.
-func Buffered(r *bufio.Reader) []byte {
-	head, _ := r.Peek(r.Buffered())
-	return head
-}
-
 // Text returns r as UTF-8 without a byte-order mark. A mark overrides enc, and nil means UTF-8.
 // Invalid UTF-8 is passed on, so that it is refused only where it is used.
 func Text(r *bufio.Reader, enc encoding.Encoding) (*bufio.Reader, error) {
@@ -51,47 +45,45 @@ func Text(r *bufio.Reader, enc encoding.Encoding) (*bufio.Reader, error) {
 			return nil, fmt.Errorf("the input is not text but %s", other.cure)
 		}
 	}
-	switch head := Buffered(r); {
-	case HasPrefix(r, "\xef\xbb\xbf"):
-		_, _ = r.Discard(3) // they are buffered
-		enc = nil
-	case HasPrefix(r, "\xff\xfe\x00\x00"), HasPrefix(r, "\x00\x00\xfe\xff"):
-		enc = utf32.UTF32(utf32.LittleEndian, utf32.ExpectBOM)
-	case HasPrefix(r, "\xff\xfe"), HasPrefix(r, "\xfe\xff"):
-		enc = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM)
-	case enc != nil || len(head) < 4:
-	case head[0] != 0 && head[1] == 0 && head[3] == 0:
-		enc = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	case head[0] == 0 && head[1] != 0 && head[2] == 0:
-		enc = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	}
+	var unmarked transform.Transformer = transform.Nop
 	if enc != nil && enc != unicode.UTF8 {
-		r = bufio.NewReaderSize(transform.NewReader(r, enc.NewDecoder()), BufferSize)
+		unmarked = enc.NewDecoder()
 	}
-	return bufio.NewReaderSize(&lineEnds{r: r}, BufferSize), nil
+	return bufio.NewReaderSize(transform.NewReader(r, transform.Chain(unicode.BOMOverride(unmarked), lineEnds{})), BufferSize), nil
 }
 
-// lineEnds turns CR LF, and the lone CR of a spreadsheet's "Macintosh" format, into LF.
-type lineEnds struct {
-	r       io.Reader
-	afterCR bool
+// CheckText refuses a line at the top of a file that has NUL bytes, which would else give a baffling error.
+func CheckText(line string) error {
+	if strings.Contains(line, "\x00") {
+		return errors.New("the text has NUL bytes; save it as UTF-8, or give its --encoding, such as utf-16le")
+	}
+	return nil
 }
 
-func (l *lineEnds) Read(p []byte) (int, error) {
-	n, err := l.r.Read(p)
-	if !l.afterCR && bytes.IndexByte(p[:n], '\r') < 0 {
-		return n, err
-	}
-	kept := p[:0]
-	for _, c := range p[:n] {
+// lineEnds turns into LF a CR LF, the lone CR of a spreadsheet's "Macintosh" format, and the
+// CR CR LF that Python's csv module leaves on Windows.
+type lineEnds struct{ transform.NopResetter }
+
+func (lineEnds) Transform(dst, src []byte, atEOF bool) (written, read int, _ error) {
+	for ; read < len(src); written++ {
+		c, size := src[read], 1
 		if c == '\r' {
-			kept = append(kept, '\n')
-		} else if c != '\n' || !l.afterCR {
-			kept = append(kept, c)
+			c = '\n'
+			switch rest := src[read:]; {
+			case bytes.HasPrefix(rest, []byte("\r\r\n")):
+				size = 3
+			case bytes.HasPrefix(rest, []byte("\r\n")):
+				size = 2
+			case !atEOF && (len(rest) == 1 || string(rest) == "\r\r"):
+				return written, read, transform.ErrShortSrc
+			}
 		}
-		l.afterCR = c == '\r'
+		if written == len(dst) {
+			return written, read, transform.ErrShortDst
+		}
+		dst[written], read = c, read+size
 	}
-	return len(kept), err
+	return written, read, nil
 }
 
 // AppendLine appends r's next line to dst, with its end. The last line needs no end.
