@@ -19,6 +19,7 @@ type natsFlags struct {
 	url                                string
 	creds, nkey, user, password, token string
 	cert, key, ca                      string
+	domain                             string
 	tlsFirst                           bool
 	security                           *pflag.FlagSet // all but --nats
 }
@@ -57,7 +58,16 @@ func (f *natsFlags) register(flags *pflag.FlagSet, help string) {
 		f.security.StringVar(s.value, s.flag, "", fmt.Sprintf("NATS: %s (default: $%s)", s.help, s.variable))
 	}
 	f.security.BoolVar(&f.tlsFirst, "tlsfirst", false, "NATS: start TLS before the server's greeting")
+	f.security.StringVar(&f.domain, "js-domain", "", "NATS: `name` of the JetStream domain that holds the jobs (default: the server's own)")
 	flags.AddFlagSet(f.security)
+}
+
+// apiPrefix returns where the chosen domain's JetStream answers.
+func (f *natsFlags) apiPrefix() string {
+	if f.domain == "" {
+		return ""
+	}
+	return "$JS." + f.domain + ".API"
 }
 
 // refuseGiven returns a usage error, which ends in why, if the command line has one of flags.
@@ -123,6 +133,7 @@ func connectNATS(address, clientName string, log *slog.Logger, options ...nats.O
 		nats.Name(clientName),
 		nats.Timeout(10*time.Second),
 		nats.MaxReconnects(-1),
+		nats.IgnoreAuthErrorAbort(),       // Credentials may be refused for a while, as when they are being replaced.
 		nats.PingInterval(20*time.Second), // By default a silent server is missed for six minutes.
 		nats.NoCallbacksAfterClientClose(),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) { log.Warn("lost the NATS server; waiting for it", "error", err) }),

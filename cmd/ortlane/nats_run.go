@@ -49,7 +49,7 @@ func (f *remoteFlags) open(cmd *cobra.Command, name string, outputs []string) (t
 	if err != nil {
 		return target{}, err
 	}
-	client, err := ortnats.Connect(cmd.Context(), conn, name, ortnats.ClientConfig{Durable: true, Outputs: outputs})
+	client, err := ortnats.Connect(cmd.Context(), conn, name, ortnats.ClientConfig{Durable: true, Outputs: outputs, APIPrefix: f.apiPrefix()})
 	if err != nil {
 		conn.Close()
 		if errors.Is(err, runtime.ErrUnavailable) && strings.HasSuffix(name, ".onnx") {

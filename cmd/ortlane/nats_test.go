@@ -23,6 +23,10 @@ func serverWithJetStream(t *testing.T) *server.Options {
 
 // startNATSServer starts a server on loopback, and returns its URL.
 func startNATSServer(t *testing.T, options *server.Options) string {
+	return runNATSServer(t, options).ClientURL()
+}
+
+func runNATSServer(t *testing.T, options *server.Options) *server.Server {
 	options.Host, options.Port, options.NoSigs, options.NoLog = "127.0.0.1", server.RANDOM_PORT, true, true
 	options.AuthTimeout, options.TLSTimeout = 60, 60
 	s, err := server.NewServer(options)
@@ -35,7 +39,7 @@ func startNATSServer(t *testing.T, options *server.Options) string {
 	if !s.ReadyForConnections(time.Minute) {
 		t.Fatal("the server did not start")
 	}
-	return s.ClientURL()
+	return s
 }
 
 func writeSecret(t *testing.T, content []byte) string {

@@ -6,6 +6,10 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -21,6 +25,7 @@ type workerOptions struct {
 	model        modelFlags
 	config       ortnats.WorkerConfig
 	drainTimeout time.Duration
+	listen       string
 }
 
 func (a *app) workerCommand() *cobra.Command {
@@ -32,7 +37,8 @@ func (a *app) workerCommand() *cobra.Command {
 Workers with the same name share the work. Send jobs with "ortlane run NAME --nats URL".
 
 On SIGTERM or Ctrl+C it takes no more, finishes what it has, and exits with 0. A second
-signal ends it at once, and its jobs go to other workers.
+signal ends it at once, and its jobs go to other workers. On SIGHUP it loads the model's
+file again, and fails no job meanwhile.
 
 The first worker of a name creates its queue. A later one takes the queue as it is, and
 refuses a queue flag that says otherwise.`,
@@ -49,9 +55,13 @@ refuses a queue flag that says otherwise.`,
 	flags.Var(count(&o.config.MaxJobs, 1<<20), "max-jobs", "most jobs in hand (default 256)")
 	flags.Var(count(&o.config.MaxRequests, 1<<20), "max-requests", "most requests in hand; more are refused (default 1024)")
 	flags.Var(count(&o.config.MaxBytes, math.MaxInt), "max-bytes", "most bytes of the jobs in hand, of the requests, and to decode one message (default 268435456)")
+	flags.Var(positiveSpan(&o.config.JobTimeout), "job-timeout", "how long a job may run before it fails (default 5m)")
+	flags.StringVar(&o.listen, "listen", "", "`address` for /metrics, /healthz and /readyz, such as 127.0.0.1:9464 (default: none)")
 	flags.BoolVar(&o.config.RequestsOnly, "requests-only", false, "take no durable jobs, and so need no JetStream")
 	flags.Var(span(&o.drainTimeout), "drain-timeout", "how long to finish work after a signal, before handing it back (default: no limit)")
 	flags.Var(count(&queue.Size, math.MaxInt32), "queue-size", "queue: most jobs without a result; senders wait for room (default 1048576)")
+	flags.Var(size(&queue.JobBytes), "job-bytes", "queue: most storage for jobs; senders wait for room (default: 1GiB, or at most a quarter of the free storage)")
+	flags.Var(size(&queue.ResultBytes), "result-bytes", "queue: most storage for results; workers wait for room (default: no limit, unless the account demands one)")
 	flags.Var(span(&queue.AckWait), "ack-wait", "queue: how long a worker may be silent before its jobs go to another (default 30s)")
 	flags.Var(span(&queue.ResultTTL), "result-ttl", "queue: how long a result is kept, and a second one for its id dropped (default 10m)")
 	flags.Var(count(&queue.Replicas, 5), "replicas", "queue: servers of a cluster that hold each message (default 1)")
@@ -59,12 +69,18 @@ refuses a queue flag that says otherwise.`,
 	return cmd
 }
 
+// workerFlagNames rewrites the settings that the library's errors name.
+var workerFlagNames = strings.NewReplacer(
+	"Queue.", "", "with Size", "with --queue-size", "MaxBytes is", "--max-bytes is", "JobTimeout", "--job-timeout",
+	"JobBytes", "--job-bytes", "ResultBytes", "--result-bytes", "AckWait", "--ack-wait", "ResultTTL", "--result-ttl", "with Replicas", "with --replicas",
+)
+
 func (o *workerOptions) check() error {
 	switch {
 	case o.embedded.enabled == (o.nats.url != ""):
 		return usageError{errors.New("give either --nats URL, or --embedded for a server in this process")}
 	case o.embedded.enabled:
-		return refuseGiven(o.nats.security, "is for --nats; the embedded server has no credentials and no TLS")
+		return refuseGiven(o.nats.security, "is for --nats; the embedded server has no credentials, TLS or domain")
 	}
 	return refuseGiven(o.embedded.settings, "needs --embedded")
 }
@@ -73,6 +89,11 @@ func (a *app) work(cmd *cobra.Command, path string, o *workerOptions) (err error
 	if err := o.check(); err != nil {
 		return err
 	}
+	// From the start, so that a SIGHUP during the first load does not end the process.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+	o.model.config.Name = o.config.Name
 	rt, model, err := a.openModel(cmd, path, &o.model)
 	if err != nil {
 		return err
@@ -80,16 +101,24 @@ func (a *app) work(cmd *cobra.Command, path string, o *workerOptions) (err error
 	defer func() { err = errors.Join(err, rt.Close()) }()
 
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	endpoints, err := listenForProbes(o.listen, rt, log)
+	if err != nil {
+		return err
+	}
+	defer endpoints.close()
 	conn, disconnect, err := o.connect(log)
 	if err != nil {
 		return err
 	}
 	defer disconnect()
-	o.config.Logger = log
+	o.config.Logger, o.config.APIPrefix = log, o.nats.apiPrefix()
 	worker, err := ortnats.Serve(cmd.Context(), conn, model, o.config)
 	if err != nil {
-		return err
+		return errors.New(workerFlagNames.Replace(err.Error()))
 	}
+	endpoints.worker.Store(worker)
+	stopReloading := reloadOn(cmd.Context(), hangups, model, path, log)
+	defer stopReloading()
 	log.Info("serving", "model", worker.Name(), "nats", withoutCredentials(conn.ConnectedUrl()))
 
 	select {

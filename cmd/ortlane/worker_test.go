@@ -266,7 +266,7 @@ func TestEmbeddedServer(t *testing.T) {
 	wantSqrt(t, "sqrt", "--nats", w.url)
 	wantRefusal(t, exitFailure, "choose another --port", "worker", path, "--embedded", "--port", address.Port())
 	wantRefusal(t, exitFailure, "another worker uses", "worker", path, "--embedded", "--port", "0", "--store", store)
-	wantRefusal(t, exitFailure, "exists with AckWait 30s", "worker", path, "--nats", w.url, "--name", "sqrt", "--ack-wait", "1m")
+	wantRefusal(t, exitFailure, "exists with --ack-wait 30s", "worker", path, "--nats", w.url, "--name", "sqrt", "--ack-wait", "1m")
 	w.terminate()
 	w.wantExit(exitOK)
 

@@ -21,13 +21,21 @@ import (
 type Client struct {
 	link      *link
 	signature wire.Signature
-	outputs   []string // those wanted; none means all
+	encoder   encoder
 	timeout   time.Duration
 	jobs      *jobSender // nil unless durable
 
 	open  context.Context
 	close func()
 }
+
+var (
+	// ErrIDInUse means that an id names a job with other inputs or outputs. It is also a
+	// [runtime.ErrInvalidInput].
+	ErrIDInUse = fmt.Errorf("%w: the id belongs to another job", runtime.ErrInvalidInput)
+	// ErrNoJob means that the server has neither a job nor a result under an id.
+	ErrNoJob = errors.New("no such job")
+)
 
 var (
 	errClientClosed = fmt.Errorf("%w: the client has been closed", runtime.ErrClosed)
@@ -39,16 +47,16 @@ var (
 // connecting. The error is [runtime.ErrUnavailable] if no worker runs or, for a durable
 // client, if none ever has.
 func Connect(ctx context.Context, conn *nats.Conn, name string, cfg ClientConfig) (*Client, error) {
-	if err := atLeast("Timeout", cfg.Timeout, time.Millisecond); err != nil {
+	if err := cmp.Or(atLeast("Timeout", cfg.Timeout, time.Millisecond), atLeast("Patience", cfg.Patience, time.Millisecond)); err != nil {
 		return nil, err
 	}
-	l, err := newLink(conn, name)
+	l, err := newLink(conn, name, cfg.APIPrefix)
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{link: l, outputs: slices.Clone(cfg.Outputs), timeout: cmp.Or(cfg.Timeout, time.Minute)}
+	c := &Client{link: l, encoder: encoder{slices.Clone(cfg.Outputs), propagatorOr(cfg.Propagator)}, timeout: cmp.Or(cfg.Timeout, time.Minute)}
 	if err = l.connected(ctx); err == nil && cfg.Durable {
-		c.jobs, c.signature, err = newJobSender(ctx, l, c.outputs)
+		c.jobs, c.signature, err = newJobSender(ctx, l, c.encoder, cmp.Or(cfg.Patience, time.Minute))
 	} else if err == nil {
 		c.signature, err = l.askWorker(ctx)
 	}
@@ -64,7 +72,7 @@ func Connect(ctx context.Context, conn *nats.Conn, name string, cfg ClientConfig
 		}
 		l.close()
 	})
-	if c.signature.Outputs, err = layout.SelectOutputs(c.signature.Outputs, c.outputs); err != nil {
+	if c.signature.Outputs, err = layout.SelectOutputs(c.signature.Outputs, cfg.Outputs); err != nil {
 		c.close()
 		return nil, fmt.Errorf("ClientConfig.Outputs: %w", err)
 	}
@@ -115,22 +123,18 @@ func (c *Client) Infer(ctx context.Context, inputs ...tensor.Tensor) (tensor.Lis
 // with [Client.Result]. It waits for room in the queue.
 //
 // An id is up to 256 printable ASCII characters, without spaces, '*' or '>', and with dots
-// only between others. It names the job: while its result is kept, another job with that id
-// gets no result of its own, whatever its inputs. So it is safe to repeat a call that failed.
+// only between others. It names the job until its result expires. Until then, the same job
+// again changes nothing, so it is safe to repeat a call that failed, and another is [ErrIDInUse].
 func (c *Client) Enqueue(ctx context.Context, id string, inputs ...tensor.Tensor) error {
 	_, err := c.callJob(ctx, id, func(ctx context.Context) (tensor.List, error) {
-		job, err := c.jobs.encode(id, inputs)
-		if err != nil {
-			return nil, err
-		}
-		return nil, c.jobs.enqueue(ctx, job)
+		return nil, c.jobs.enqueue(ctx, id, inputs)
 	})
 	return err
 }
 
 // Result waits for the outputs or the error of a job. It may be called any number of times
 // until [QueueConfig.ResultTTL] has passed. For an id that was never enqueued, or whose result
-// has expired, it waits until ctx ends. The outputs are those that the job's sender chose.
+// has expired, the error is [ErrNoJob]. The outputs are those that the job's sender chose.
 func (c *Client) Result(ctx context.Context, id string) (tensor.List, error) {
 	return c.callJob(ctx, id, func(ctx context.Context) (tensor.List, error) { return c.jobs.result(ctx, id) })
 }
@@ -165,7 +169,7 @@ func (c *Client) call(ctx context.Context, do operation) (tensor.List, error) {
 }
 
 func (c *Client) request(ctx context.Context, inputs tensor.List) (tensor.List, error) {
-	m, err := wire.EncodeRequest(inputs, c.outputs...)
+	m, err := c.encoder.request(ctx, inputs)
 	if err != nil {
 		return nil, err
 	}

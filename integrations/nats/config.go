@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	"go.opentelemetry.io/otel/propagation"
+
 	"github.com/ortlane/ortlane/integrations/nats/internal/wire"
 )
 
@@ -22,10 +24,19 @@ type WorkerConfig struct {
 	// MaxBytes bounds three things: the messages of those jobs, the messages of those
 	// requests, and what decoding any one message allocates. 0 means 256 MiB; the least is 64 KiB.
 	MaxBytes int
+	// JobTimeout bounds a job's run, and that of a request without a deadline. A job that passes
+	// it beside others runs once more, alone, before it gets [runtime.ErrRunFailed]. 0 means 5 minutes.
+	JobTimeout time.Duration
 	// RequestsOnly serves no durable jobs, and so needs no JetStream.
 	RequestsOnly bool
 	// Queue holds the settings that all of a model's workers share.
 	Queue QueueConfig
+	// APIPrefix is where JetStream answers, such as "$JS.hub.API" for the domain hub. "" means
+	// the JetStream of the server that the connection is to.
+	APIPrefix string
+	// Propagator reads the trace context of a request or a job into the context of its run.
+	// Nil means W3C Trace Context.
+	Propagator propagation.TextMapPropagator
 	// Logger receives the worker's messages. Nil means [slog.Default].
 	Logger *slog.Logger
 }
@@ -35,6 +46,12 @@ type WorkerConfig struct {
 type QueueConfig struct {
 	// Size bounds the jobs without a result. Senders wait for room. 0 means 1,048,576.
 	Size int
+	// JobBytes bounds the storage of those jobs, so that their results have room. The server
+	// reserves it. 0 means 1 GiB, or at most a quarter of what it can reserve; the least is 16 KiB.
+	JobBytes int
+	// ResultBytes bounds the storage of results. Workers wait for room. 0 means no bound or, where
+	// the account demands one, at most half of what the server can reserve; the least is 16 KiB.
+	ResultBytes int
 	// AckWait is how long a worker may be silent before its jobs go to another. It does not
 	// limit a run. 0 means 30 seconds; the least is 100 ms.
 	AckWait time.Duration
@@ -55,6 +72,14 @@ type ClientConfig struct {
 	// replies. The error is then [runtime.ErrUnavailable]. It does not apply to durable jobs.
 	// 0 means one minute.
 	Timeout time.Duration
+	// Patience is how long a durable call tries a server that is connected but fails it, as when
+	// its store is full. The error is then [runtime.ErrUnavailable], with the cause. It does not
+	// bound the wait for room in the queue, for a worker or for the server. 0 means one minute.
+	Patience time.Duration
+	// APIPrefix is as in [WorkerConfig].
+	APIPrefix string
+	// Propagator writes the trace context of a call into its message. Nil means W3C Trace Context.
+	Propagator propagation.TextMapPropagator
 }
 
 const (
@@ -67,12 +92,17 @@ func (c WorkerConfig) withDefaults(model Model) (WorkerConfig, error) {
 	c.MaxJobs = cmp.Or(c.MaxJobs, defaultMaxJobs)
 	c.MaxRequests = cmp.Or(c.MaxRequests, 1024)
 	c.MaxBytes = cmp.Or(c.MaxBytes, 256<<20)
+	c.JobTimeout = cmp.Or(c.JobTimeout, 5*time.Minute)
+	c.Propagator = propagatorOr(c.Propagator)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, cmp.Or(
 		atLeast("MaxJobs", c.MaxJobs, 1),
 		atLeast("MaxRequests", c.MaxRequests, 1),
 		atLeast("MaxBytes", c.MaxBytes, wire.MinLimit),
 		atLeast("Queue.Size", c.Queue.Size, 1),
+		atLeast("JobTimeout", c.JobTimeout, time.Millisecond),
+		atLeast("Queue.JobBytes", c.Queue.JobBytes, leastStreamBytes),
+		atLeast("Queue.ResultBytes", c.Queue.ResultBytes, leastStreamBytes),
 		atLeast("Queue.AckWait", c.Queue.AckWait, shortestWait),
 		atLeast("Queue.ResultTTL", c.Queue.ResultTTL, shortestWait),
 		atLeast("Queue.Replicas", c.Queue.Replicas, 1),

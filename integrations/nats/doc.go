@@ -11,7 +11,8 @@
 //     restart of the server, and has one stored result.
 //
 // Both take a connection that the program has made, with its credentials and TLS, and neither
-// closes it. Make it with nats.MaxReconnects(-1), or it gives up after about two minutes.
+// closes it. Make it with nats.MaxReconnects(-1), or it gives up after about two minutes,
+// and with nats.IgnoreAuthErrorAbort(), or it gives up when its credentials are refused twice.
 //
 // The subjects, the streams and the format of the messages are in docs/scale-out.md.
 package nats

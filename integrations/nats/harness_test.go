@@ -184,13 +184,14 @@ func runServer(ctx context.Context, spec serverSpec) error {
 	return nil
 }
 
-// site is a server in a process of its own, and a connection to it.
+// site is a server, as a rule in a process of its own, and a connection to it.
 type site struct {
-	tb     testing.TB
-	spec   serverSpec
-	server *process
-	conn   *nats.Conn
-	js     jetstream.JetStream
+	tb        testing.TB
+	spec      serverSpec
+	server    *process
+	inProcess *server.Server // in place of server
+	conn      *nats.Conn
+	js        jetstream.JetStream
 }
 
 func newSite(tb testing.TB) *site { return newSiteWith(tb, serverSpec{Dir: tb.TempDir()}) }

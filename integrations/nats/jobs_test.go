@@ -164,11 +164,11 @@ func TestMalformedJobs(t *testing.T) {
 	s.publish("empty", wire.Message{})
 	s.publish("newer", newer)
 	s.publish("short", short)
+	s.awaitEmptyQueue()
 	for id, text := range map[string]string{"_invalid.1": "job id", "empty": "Ortlane-Version", "newer": "version 2 is newer", "short": "15 bytes left"} {
 		_, err := c.Result(t.Context(), id)
 		wantError(t, err, runtime.ErrInvalidInput, text)
 	}
-	s.awaitEmptyQueue()
 	if n := s.consumer().Delivered.Consumer; n != 4 {
 		t.Errorf("4 jobs took %d deliveries", n)
 	}

@@ -1,10 +1,12 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +27,7 @@ var errConnectionClosed = fmt.Errorf("%w: %w", runtime.ErrClosed, nats.ErrConnec
 type link struct {
 	conn  *nats.Conn
 	js    jetstream.JetStream
+	api   string // the prefix of JetStream's subjects, with its dot
 	name  string
 	names wire.Names
 
@@ -33,7 +36,7 @@ type link struct {
 	watching sync.WaitGroup
 }
 
-func newLink(conn *nats.Conn, name string) (*link, error) {
+func newLink(conn *nats.Conn, name, apiPrefix string) (*link, error) {
 	if conn == nil {
 		return nil, errors.New("the NATS connection is nil")
 	}
@@ -41,11 +44,12 @@ func newLink(conn *nats.Conn, name string) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	js, err := jetstream.New(conn)
+	api := strings.TrimSuffix(cmp.Or(apiPrefix, jetstream.DefaultAPIPrefix), ".") + "."
+	js, err := jetstream.NewWithAPIPrefix(conn, api)
 	if err != nil {
 		return nil, err
 	}
-	l := &link{conn: conn, js: js, name: name, names: names, statuses: conn.StatusChanged()}
+	l := &link{conn: conn, js: js, api: api, name: name, names: names, statuses: conn.StatusChanged()}
 	l.change.Store(new(make(chan struct{})))
 	l.watching.Go(func() {
 		for range l.statuses {
@@ -114,34 +118,62 @@ func (l *link) flush(ctx context.Context) error {
 
 func contents(msg *nats.Msg) wire.Message { return wire.Message{Header: msg.Header, Body: msg.Data} }
 
-// errCodeMessageTooLarge is JetStream's answer to a message above a stream's max_msg_size.
-const errCodeMessageTooLarge jetstream.ErrorCode = 10054
-
-// store returns once a stream holds msg, and reports whether it held its id already. The id
-// makes it safe to try again, which store does unless failed, given the cause, returns an error.
-func (l *link) store(ctx context.Context, msg *nats.Msg, failed func(error) error) (duplicate bool, err error) {
-	var pause backoff
-	for {
+// retry calls try until it succeeds, or until failed, given the cause, returns an error.
+func (l *link) retry(ctx context.Context, failed func(error) error, try func() error) error {
+	for pause := (backoff{}); ; pause.wait(ctx) {
 		if err := l.connected(ctx); err != nil {
-			return false, err
+			return err
 		}
-		attempt, cancel := context.WithTimeout(ctx, serverTimeout)
-		ack, err := l.js.PublishMsg(attempt, msg)
-		cancel()
-		apiErr, _ := errors.AsType[*jetstream.APIError](err)
+		err := try()
 		switch {
-		case err == nil:
-			return ack.Duplicate, nil
+		case err == nil, errors.Is(err, runtime.ErrTooLarge):
+			return err
 		case ctx.Err() != nil:
-			return false, ctx.Err()
-		case errors.Is(err, nats.ErrMaxPayload), apiErr != nil && apiErr.ErrorCode == errCodeMessageTooLarge:
-			return false, fmt.Errorf("%w: %w; raise the server's max_payload and the stream's max_msg_size above %d", runtime.ErrTooLarge, err, msg.Size())
+			return ctx.Err()
 		}
 		if err := failed(err); err != nil {
-			return false, err
+			return err
 		}
-		pause.wait(ctx)
 	}
+}
+
+// store returns once stream holds msg, and reports whether it held its id already. The id
+// makes it safe to retry.
+func (l *link) store(ctx context.Context, stream string, msg *nats.Msg, failed func(error) error) (duplicate bool, err error) {
+	fits := false
+	err = l.retry(ctx, failed, func() error {
+		ctx, cancel := context.WithTimeout(ctx, serverTimeout)
+		defer cancel()
+		ack, err := l.js.PublishMsg(ctx, msg)
+		switch {
+		case err == nil:
+			duplicate = ack.Duplicate
+		case errors.Is(err, nats.ErrMaxPayload), refused(err, codeMessageTooLarge):
+			return fmt.Errorf("%w: %w; raise the server's max_payload and the stream's max_msg_size above %d", runtime.ErrTooLarge, err, msg.Size())
+		case streamOutOfBytes(err) && !fits:
+			tooLarge := l.checkFits(ctx, stream, msg)
+			fits = tooLarge == nil
+			return cmp.Or(tooLarge, err)
+		}
+		return err
+	})
+	return duplicate, err
+}
+
+// recordOverhead is more than the server stores beside a message.
+const recordOverhead = 64
+
+// checkFits tells a stream that is full from one that could not hold msg even if it were empty.
+func (l *link) checkFits(ctx context.Context, name string, msg *nats.Msg) error {
+	stream, err := l.js.Stream(ctx, name)
+	if err != nil {
+		return err
+	}
+	size, limit := int64(msg.Size()+recordOverhead), stream.CachedInfo().Config.MaxBytes
+	if limit > 0 && size > limit {
+		return fmt.Errorf("%w: the message takes %d bytes, and stream %s holds %d; raise its max_bytes", runtime.ErrTooLarge, size, name, limit)
+	}
+	return nil
 }
 
 // backoff waits longer each time, up to about a second.

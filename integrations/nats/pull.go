@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,15 +9,14 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/ortlane/ortlane/integrations/nats/internal/wire"
-	"github.com/ortlane/ortlane/runtime"
 )
 
 const (
@@ -33,7 +33,7 @@ const (
 // the room, and its Fetch, when cancelled, strands the jobs on their way until AckWait passes.
 type puller struct {
 	*Worker
-	queue         QueueConfig
+	queue         atomic.Pointer[queue]
 	repairs       *rate.Limiter
 	turns         *semaphore.Weighted // one for each job that runs; all for a job that runs alone
 	running       sync.WaitGroup
@@ -47,16 +47,17 @@ type puller struct {
 
 func newPuller(ctx context.Context, w *Worker) (*puller, error) {
 	queue, err := w.provision(ctx, w.cfg.Queue, w.signature())
-	return &puller{
+	p := &puller{
 		Worker:  w,
-		queue:   queue,
 		repairs: rate.NewLimiter(rate.Every(time.Second), 1),
 		turns:   semaphore.NewWeighted(int64(w.cfg.MaxJobs)),
 		freed:   make(chan struct{}, 1),
 		held:    map[jobKey]*job{},
 
 		lastPullEnded: make(chan struct{}),
-	}, err
+	}
+	p.queue.Store(&queue)
+	return p, err
 }
 
 func (p *puller) run() {
@@ -64,6 +65,7 @@ func (p *puller) run() {
 	finished := make(chan struct{})
 	extending.Go(func() { p.extend(finished) })
 	var pause backoff
+	sizing := rate.NewLimiter(rate.Every(pullExpiry), 1)
 	for p.connected(p.taking) == nil {
 		jobs, bytes := p.free()
 		switch {
@@ -75,6 +77,9 @@ func (p *puller) run() {
 		case !p.modelReady():
 			pause.wait(p.taking)
 		default:
+			if p.queue.Load().unsized && sizing.Allow() {
+				p.resize()
+			}
 			if err := p.pull(jobs, bytes); err != nil {
 				p.repair("cannot pull jobs", err)
 				pause.wait(p.taking)
@@ -89,15 +94,10 @@ func (p *puller) run() {
 	extending.Wait()
 }
 
-func (p *puller) modelReady() bool {
-	model, ok := p.model.(interface{ Health() runtime.ModelHealth })
-	return !ok || model.Health().Ready
-}
-
 // free returns how much to pull: nothing until a 32nd of the jobs, and the largest message, would
 // fit. Larger steps would deal out the end of a backlog unevenly.
 func (p *puller) free() (jobs, bytes int) {
-	largest := int(p.conn.MaxPayload()) + 8<<10 // with its subjects
+	largest := p.largestJob()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	jobs, bytes = p.cfg.MaxJobs-len(p.held), p.cfg.MaxBytes-p.bytes
@@ -110,9 +110,24 @@ func (p *puller) free() (jobs, bytes int) {
 	return jobs, min(bytes, max(pullBytes, largest))
 }
 
+// allowed cuts a pull down to what the consumer takes, since it refuses a larger one whole.
+// 0 bytes means no limit.
+func (p *puller) allowed(jobs, bytes int) (int, int, time.Duration) {
+	limits := p.queue.Load().consumer
+	expiry := min(pullExpiry, cmp.Or(limits.MaxRequestExpires, pullExpiry))
+	if limits.MaxRequestMaxBytes > 0 && limits.MaxRequestMaxBytes < p.largestJob() {
+		return 1, 0, expiry // or a job above that limit would block the queue
+	}
+	return min(jobs, cmp.Or(limits.MaxRequestBatch, jobs)), min(bytes, cmp.Or(limits.MaxRequestMaxBytes, bytes)), expiry
+}
+
+// largestJob includes the job's subjects.
+func (p *puller) largestJob() int { return int(p.conn.MaxPayload()) + 8<<10 }
+
 // pull makes one request for up to so many jobs and bytes, and starts each job as it arrives.
 func (p *puller) pull(jobs, bytes int) error {
-	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, jobs, bytes, pullExpiry)
+	jobs, bytes, expiry := p.allowed(jobs, bytes)
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, jobs, bytes, expiry)
 	changed, inbox, ended := p.changed(), p.conn.NewInbox(), make(chan error, 1)
 	s, err := p.subscribe(inbox, "", func(msg *nats.Msg) {
 		var err error
@@ -135,7 +150,7 @@ func (p *puller) pull(jobs, bytes int) error {
 	if err != nil {
 		return err
 	}
-	subject := jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + p.names.JobStream + "." + wire.Group
+	subject := p.api + "CONSUMER.MSG.NEXT." + p.names.JobStream + "." + wire.Group
 	if err = p.conn.PublishRequest(subject, inbox, request); err == nil {
 		select {
 		case err = <-ended:
@@ -143,7 +158,7 @@ func (p *puller) pull(jobs, bytes int) error {
 			return err
 		case <-changed: // A server forgets pull requests when it restarts.
 		case <-p.taking.Done():
-		case <-time.After(pullExpiry + serverTimeout):
+		case <-time.After(expiry + serverTimeout):
 			err = errors.New("the server does not answer")
 		}
 	}
@@ -170,16 +185,44 @@ func (p *puller) repair(what string, cause error) {
 	if !p.conn.IsConnected() || !p.repairs.Allow() {
 		return
 	}
+	if storeFull(cause) {
+		cause = fmt.Errorf("%w; the store is full until results expire, or the server or account is given more storage", cause)
+	}
+	p.log.Warn(what+"; trying again", "error", errors.Join(cause, p.refresh()))
+}
+
+// repairing returns a policy for retries that never gives up.
+func (p *puller) repairing(what string) func(error) error {
+	return func(cause error) error {
+		p.repair(what, cause)
+		return nil
+	}
+}
+
+// resize gives an earlier release's queue its limit, if its backlog has become small enough.
+func (p *puller) resize() {
+	if err := p.refresh(); err != nil {
+		p.log.Debug("the queue still has no limit in bytes", "error", err)
+	}
+}
+
+// refresh creates what the server has lost, and reads the settings again.
+func (p *puller) refresh() error {
 	ctx, cancel := context.WithTimeout(p.working, serverTimeout)
 	defer cancel()
-	_, err := p.provision(ctx, p.queue, p.signature())
-	p.log.Warn(what+"; trying again", "error", errors.Join(cause, err))
+	want := p.queue.Load().QueueConfig
+	want.JobBytes, want.ResultBytes = p.cfg.Queue.JobBytes, p.cfg.Queue.ResultBytes // A new store may have another size.
+	queue, err := p.provision(ctx, want, p.signature())
+	if err == nil {
+		p.queue.Store(&queue)
+	}
+	return err
 }
 
 // extend tells the server that the jobs in hand are still being worked on. One that has been
 // held since the last tick is extended, so none goes more than half of AckWait without.
 func (p *puller) extend(finished <-chan struct{}) {
-	ticker := time.NewTicker(p.queue.AckWait / 4)
+	ticker := time.NewTicker(p.queue.Load().AckWait / 4)
 	defer ticker.Stop()
 	for {
 		select {

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -25,7 +26,7 @@ func (w *Worker) takeRequest(msg *nats.Msg) {
 		return
 	}
 	// A message above MaxBytes could never enter. The decoder says so.
-	subject, size := msg.Reply, min(len(msg.Data), w.cfg.MaxBytes)
+	subject, header, size := msg.Reply, msg.Header, min(len(msg.Data), w.cfg.MaxBytes)
 	if !w.requests.enter(size, w.cfg.MaxRequests, w.cfg.MaxBytes) {
 		w.send(w.outcome(subject, "", false, nil, fmt.Errorf("%w: the worker is at its limit of %d requests or %d bytes; try again, or add workers",
 			runtime.ErrQueueFull, w.cfg.MaxRequests, w.cfg.MaxBytes)))
@@ -39,7 +40,7 @@ func (w *Worker) takeRequest(msg *nats.Msg) {
 	w.answering.Go(func() {
 		var outputs tensor.List
 		if err == nil {
-			outputs, err = w.answer(request, timeout)
+			outputs, err = w.answer(w.traced(w.working, header), request, cmp.Or(timeout, w.cfg.JobTimeout))
 		}
 		reply := w.outcome(subject, request.ID, false, outputs, err)
 		w.requests.leave(size) // first, so that the caller's next request finds room
@@ -47,14 +48,10 @@ func (w *Worker) takeRequest(msg *nats.Msg) {
 	})
 }
 
-func (w *Worker) answer(request wire.Request, timeout time.Duration) (tensor.List, error) {
+func (w *Worker) answer(ctx context.Context, request wire.Request, timeout time.Duration) (tensor.List, error) {
 	// Someone waits for a request, so it goes ahead of the jobs.
-	ctx := runtime.WithPriority(w.working, runtime.PriorityHigh)
-	if timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
+	ctx, cancel := context.WithTimeout(runtime.WithPriority(ctx, runtime.PriorityHigh), timeout)
+	defer cancel()
 	outputs, err := w.infer(ctx, request)
 	if err != nil && w.working.Err() != nil {
 		err = fmt.Errorf("%w: the worker was shut down", runtime.ErrUnavailable)

@@ -28,8 +28,9 @@ const (
 // jobSender is the durable side of a client.
 type jobSender struct {
 	*link
-	results jetstream.Stream
-	outputs []string
+	jobs     jetstream.Stream
+	encoder  encoder
+	patience time.Duration
 
 	// The ids of Infer's jobs share a prefix, so that one subscription hears of them all.
 	prefix        string
@@ -48,10 +49,14 @@ func (m mailbox) put(msg *nats.Msg) {
 	}
 }
 
-func newJobSender(ctx context.Context, l *link, outputs []string) (s *jobSender, signature wire.Signature, err error) {
-	s = &jobSender{link: l, outputs: outputs, prefix: rand.Text() + ".", waiting: xsync.NewMapOf[string, mailbox]()}
-	if signature, err = l.storedSignature(ctx); err == nil {
-		s.results, err = l.stream(ctx, l.names.ResultStream)
+func newJobSender(ctx context.Context, l *link, e encoder, patience time.Duration) (s *jobSender, signature wire.Signature, err error) {
+	s = &jobSender{link: l, encoder: e, patience: patience, prefix: rand.Text() + ".", waiting: xsync.NewMapOf[string, mailbox]()}
+	s.jobs, err = l.stream(ctx, l.names.JobStream)
+	if err == nil {
+		signature, err = storedSignature(s.jobs)
+	}
+	if err == nil {
+		_, err = l.stream(ctx, l.names.ResultStream)
 	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		err = fmt.Errorf("%w: the server has no queue for %q; start a worker first, or check the name", runtime.ErrUnavailable, l.name)
@@ -67,37 +72,73 @@ func newJobSender(ctx context.Context, l *link, outputs []string) (s *jobSender,
 	return s, signature, err
 }
 
-func (s *jobSender) encode(id string, inputs tensor.List) (*nats.Msg, error) {
-	m, err := wire.EncodeRequest(inputs, s.outputs...)
+func (s *jobSender) encode(ctx context.Context, id string, inputs tensor.List) (*nats.Msg, error) {
+	m, err := s.encoder.request(ctx, inputs)
 	if err != nil {
 		return nil, err
 	}
 	return s.message(s.names.Jobs+id, id, m)
 }
 
-// patience is how long a sender tries a server that is there, and has no stream for the job or is silent.
-const patience = time.Minute
-
-func (s *jobSender) enqueue(ctx context.Context, job *nats.Msg) error {
+// patiently returns a policy for retries. It waits out a full queue and an outage, and gives up
+// on anything else that lasts.
+func (s *jobSender) patiently() func(error) error {
 	var giveUp time.Time
-	_, err := s.store(ctx, job, func(cause error) error {
-		_, full := errors.AsType[*jetstream.APIError](cause)
+	return func(cause error) error {
 		switch {
-		case full || !s.conn.IsConnected():
+		case queueBusy(cause) || !s.conn.IsConnected():
 			giveUp = time.Time{}
 		case giveUp.IsZero():
-			giveUp = time.Now().Add(patience)
+			giveUp = time.Now().Add(s.patience)
 		case time.Now().After(giveUp):
-			return fmt.Errorf("%w: stream %s does not take jobs; check that it exists, and that this user may publish to it: %v", runtime.ErrUnavailable, s.names.JobStream, cause.Error())
+			cure := "check that its streams exist and take messages, and that this user may use them"
+			if storeFull(cause) {
+				cure = "give the server or the account more storage, or keep results for less time"
+			}
+			// The cause is only quoted, since an attempt's deadline must not pass for the caller's.
+			return fmt.Errorf("%w: the queue of %q does not work: %s; %s", runtime.ErrUnavailable, s.name, cause.Error(), cure)
 		}
 		return nil
+	}
+}
+
+// lookUp is find, with retries.
+func (s *jobSender) lookUp(ctx context.Context, id string) (h holding, err error) {
+	err = s.retry(ctx, s.patiently(), func() (err error) {
+		h, err = s.find(ctx, id)
+		return err
 	})
-	return err
+	return h, err
+}
+
+// enqueue stores a job unless its id is taken. The server compares only ids, and those only for a while.
+func (s *jobSender) enqueue(ctx context.Context, id string, inputs tensor.List) error {
+	job, err := s.encode(ctx, id, inputs)
+	if err != nil {
+		return err
+	}
+	for pause := (backoff{}); ; pause.wait(ctx) {
+		held, err := s.lookUp(ctx, id)
+		if err != nil {
+			return err
+		}
+		if !held.empty() {
+			theirs := held.digest()
+			if theirs == "" || theirs == (wire.Request{Inputs: inputs, Outputs: s.encoder.outputs}).Digest() {
+				return nil
+			}
+			return fmt.Errorf("%w: %q has other inputs or outputs; choose a new id", ErrIDInUse, id)
+		}
+		duplicate, err := s.store(ctx, s.names.JobStream, job, s.patiently())
+		if err != nil || !duplicate { // A duplicate may be another sender's job.
+			return err
+		}
+	}
 }
 
 func (s *jobSender) infer(ctx context.Context, inputs tensor.List) (tensor.List, error) {
 	id := s.prefix + strconv.FormatUint(s.count.Add(1), 10)
-	job, err := s.encode(id, inputs)
+	job, err := s.encode(ctx, id, inputs)
 	if err != nil {
 		return nil, err
 	}
@@ -105,15 +146,32 @@ func (s *jobSender) infer(ctx context.Context, inputs tensor.List) (tensor.List,
 	s.waiting.Store(id, announced)
 	defer s.waiting.Delete(id)
 	// After an outage the job is sent again, in case the server lost it.
+	var pause backoff
 	for again := false; ; again = true {
 		changed := s.changed()
-		if err := s.enqueue(ctx, job); err != nil {
+		_, err := s.store(ctx, s.names.JobStream, job, s.patiently())
+		if err != nil {
 			return nil, err
 		}
-		if outputs, err := s.await(ctx, id, announced, changed, again); !errors.Is(err, errReconnected) {
+		outputs, err := s.await(ctx, announced, changed, again, func() (*stored, error) { return s.peek(ctx, id) })
+		if !errors.Is(err, errStartAgain) {
 			return outputs, err
 		}
+		pause.wait(ctx)
 	}
+}
+
+// peek is a cheap look for the result of Infer's job: it does not fetch the job, and ignores failures.
+// The error is errStartAgain if both are gone, as when a result has expired unheard.
+func (s *jobSender) peek(ctx context.Context, id string) (*stored, error) {
+	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
+	defer cancel()
+	queue, queueErr := s.jobs.Info(ctx, jetstream.WithSubjectFilter(s.names.Jobs+id))
+	result, err := s.last(ctx, s.names.ResultStream, s.names.Results+id)
+	if queueErr == nil && err == nil && result == nil && len(queue.State.Subjects) == 0 {
+		return nil, errStartAgain
+	}
+	return result, nil
 }
 
 func (s *jobSender) result(ctx context.Context, id string) (tensor.List, error) {
@@ -124,34 +182,39 @@ func (s *jobSender) result(ctx context.Context, id string) (tensor.List, error) 
 	}
 	defer sub.stop()
 	for {
-		changed := s.changed()
-		if err := s.connected(ctx); err != nil {
-			return nil, err
-		}
-		if outputs, err := s.await(ctx, id, announced, changed, true); !errors.Is(err, errReconnected) {
+		outputs, err := s.await(ctx, announced, s.changed(), true, func() (*stored, error) {
+			held, err := s.lookUp(ctx, id)
+			if err == nil && held.empty() {
+				err = fmt.Errorf("%w: %q was never enqueued, or its result has expired", ErrNoJob, id)
+			}
+			return held.result, err
+		})
+		if !errors.Is(err, errStartAgain) {
 			return outputs, err
 		}
 	}
 }
 
-var errReconnected = errors.New("the connection changed")
+var errStartAgain = errors.New("the job or its announcement may have been lost")
 
-// await returns a job's result, or errReconnected if its announcement may have been missed.
-func (s *jobSender) await(ctx context.Context, id string, announced mailbox, changed <-chan struct{}, lookUp bool) (tensor.List, error) {
-	for delay := firstLookup; ; delay, lookUp = min(2*delay, lastLookup), true {
-		if lookUp {
-			attempt, cancel := context.WithTimeout(ctx, serverTimeout)
-			stored, err := s.results.GetLastMsgForSubject(attempt, s.names.Results+id)
-			cancel()
-			if err == nil {
-				return wire.DecodeResponse(wire.Message{Header: stored.Header, Body: stored.Data})
+// await returns a job's result, from its announcement or else from look, which returns nil while there is none.
+func (s *jobSender) await(ctx context.Context, announced mailbox, changed <-chan struct{}, lookNow bool, look func() (*stored, error)) (tensor.List, error) {
+	for delay := firstLookup; ; delay, lookNow = min(2*delay, lastLookup), true {
+		if lookNow {
+			result, err := look()
+			switch {
+			case len(announced) > 0:
+			case err != nil:
+				return nil, err
+			case result != nil:
+				return wire.DecodeResponse(result.Message)
 			}
 		}
 		select {
 		case msg := <-announced:
 			return wire.DecodeResponse(contents(msg))
 		case <-changed:
-			return nil, errReconnected
+			return nil, errStartAgain
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-time.After(delay):

@@ -23,14 +23,22 @@ const (
 // jobDuplicates covers a sender's retries. A job that is stored twice still has one result.
 const jobDuplicates = 2 * time.Minute
 
+// queue is a model's streams and consumer as the server has them.
+type queue struct {
+	QueueConfig
+	consumer jetstream.ConsumerConfig
+	unsized  bool
+}
+
 // provision creates what is missing of the model's streams and consumer, and returns their
 // settings. Whatever an operator has changed in those that exist stays.
-func (l *link) provision(ctx context.Context, want QueueConfig, signature wire.Signature) (QueueConfig, error) {
+func (l *link) provision(ctx context.Context, want QueueConfig, signature wire.Signature) (queue, error) {
 	ttl := cmp.Or(want.ResultTTL, 10*time.Minute)
 	version, model := strconv.Itoa(wire.Version), string(wire.EncodeSignature(signature).Body)
-	results, err := l.ensureStream(ctx, jetstream.StreamConfig{
+	results, err := l.ensureStream(ctx, l.createResults, jetstream.StreamConfig{
 		Name:        l.names.ResultStream,
 		Subjects:    []string{l.names.Results + ">", l.names.Attempts + ">"},
+		MaxBytes:    int64(want.ResultBytes),
 		MaxAge:      ttl,
 		Duplicates:  ttl,
 		Discard:     jetstream.DiscardNew,
@@ -40,21 +48,30 @@ func (l *link) provision(ctx context.Context, want QueueConfig, signature wire.S
 		RePublish: &jetstream.RePublish{Source: l.names.Results + ">", Destination: l.names.Done + ">"},
 		Metadata:  map[string]string{versionKey: version},
 	})
-	if err != nil {
-		return want, err
+	if refusedFor(err, codeInvalidStream, "duplicates window") {
+		// A shorter window alone would let a job have a second result.
+		err = fmt.Errorf("%w; lower ResultTTL from %v to that limit, or raise the server's duplicate_window", err, ttl)
 	}
-	jobs, err := l.ensureStream(ctx, jetstream.StreamConfig{
+	if err != nil {
+		return queue{}, err
+	}
+	jobs, err := l.ensureStream(ctx, l.createJobs, jetstream.StreamConfig{
 		Name:       l.names.JobStream,
 		Subjects:   []string{l.names.Jobs + ">"},
 		Retention:  jetstream.WorkQueuePolicy,
 		MaxMsgs:    int64(cmp.Or(want.Size, 1<<20)),
+		MaxBytes:   int64(want.JobBytes),
 		Discard:    jetstream.DiscardNew,
 		Duplicates: min(jobDuplicates, ttl),
 		Replicas:   want.Replicas,
-		Metadata:   map[string]string{versionKey: version, signatureKey: model},
+		Metadata:   map[string]string{versionKey: version, signatureKey: model, sizedKey: "true"},
 	})
 	if err != nil {
-		return want, err
+		return queue{}, err
+	}
+	jobs, err = l.sizeOldQueue(ctx, jobs, int64(want.JobBytes))
+	if err != nil {
+		return queue{}, streamError(l.names.JobStream, err)
 	}
 	consumer, err := jobs.Consumer(ctx, wire.Group)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
@@ -70,24 +87,28 @@ func (l *link) provision(ctx context.Context, want QueueConfig, signature wire.S
 		})
 	}
 	if err != nil {
-		return want, fmt.Errorf("consumer %s of stream %s: %w", wire.Group, l.names.JobStream, err)
+		return queue{}, fmt.Errorf("consumer %s of stream %s: %w", wire.Group, l.names.JobStream, err)
 	}
 
-	stored := jobs.CachedInfo().Config
-	have := QueueConfig{int(stored.MaxMsgs), consumer.CachedInfo().Config.AckWait, results.CachedInfo().Config.MaxAge, stored.Replicas}
+	stored, kept := jobs.CachedInfo().Config, results.CachedInfo().Config
+	have := QueueConfig{
+		Size: int(stored.MaxMsgs), JobBytes: int(stored.MaxBytes), ResultBytes: int(kept.MaxBytes),
+		AckWait: consumer.CachedInfo().Config.AckWait, ResultTTL: kept.MaxAge, Replicas: stored.Replicas,
+	}
 	if err := cmp.Or(
 		agrees("Size", want.Size, have.Size), agrees("AckWait", want.AckWait, have.AckWait),
+		agrees("JobBytes", want.JobBytes, have.JobBytes), agrees("ResultBytes", want.ResultBytes, have.ResultBytes),
 		agrees("ResultTTL", want.ResultTTL, have.ResultTTL), agrees("Replicas", want.Replicas, have.Replicas),
 	); err != nil {
-		return want, fmt.Errorf("%w; leave the setting out, or edit the streams %s and %s", err, l.names.JobStream, l.names.ResultStream)
+		return queue{}, fmt.Errorf("%w; leave the setting out, or edit the streams %s and %s", err, l.names.JobStream, l.names.ResultStream)
 	}
 	if stored.Metadata[signatureKey] != model {
 		stored.Metadata[signatureKey] = model
 		if _, err := l.js.UpdateStream(ctx, stored); err != nil {
-			return want, streamError(stored.Name, err)
+			return queue{}, streamError(stored.Name, err)
 		}
 	}
-	return have, nil
+	return queue{have, consumer.CachedInfo().Config, unsized(stored)}, nil
 }
 
 func agrees[T int | time.Duration](field string, want, have T) error {
@@ -97,14 +118,17 @@ func agrees[T int | time.Duration](field string, want, have T) error {
 	return nil
 }
 
-func (l *link) ensureStream(ctx context.Context, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
+func (l *link) ensureStream(ctx context.Context, create streamWriter, cfg jetstream.StreamConfig) (jetstream.Stream, error) {
 	stream, err := l.stream(ctx, cfg.Name)
 	if !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return stream, err
 	}
-	stream, err = l.js.CreateStream(ctx, cfg)
+	stream, err = create(ctx, cfg)
 	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) { // Another worker was quicker.
 		return l.stream(ctx, cfg.Name)
+	}
+	if cannotReserve(err) {
+		err = fmt.Errorf("%w; give the server more storage, or lower JobBytes or ResultBytes", err)
 	}
 	return stream, streamError(cfg.Name, err)
 }
@@ -129,11 +153,7 @@ func streamError(name string, err error) error {
 }
 
 // storedSignature returns the signature that the last worker to start left with the queue.
-func (l *link) storedSignature(ctx context.Context) (wire.Signature, error) {
-	jobs, err := l.stream(ctx, l.names.JobStream)
-	if err != nil {
-		return wire.Signature{}, err
-	}
+func storedSignature(jobs jetstream.Stream) (wire.Signature, error) {
 	stored := jobs.CachedInfo().Config.Metadata
 	return wire.DecodeSignature(wire.Message{
 		Header: map[string][]string{wire.VersionHeader: {stored[versionKey]}},

@@ -59,7 +59,7 @@ func Serve(ctx context.Context, conn *nats.Conn, model Model, cfg WorkerConfig) 
 	if err != nil {
 		return nil, err
 	}
-	l, err := newLink(conn, cfg.Name)
+	l, err := newLink(conn, cfg.Name, cfg.APIPrefix)
 	if err != nil {
 		return nil, err
 	}
@@ -78,6 +78,24 @@ func Serve(ctx context.Context, conn *nats.Conn, model Model, cfg WorkerConfig) 
 
 // Name returns the name under which the model is served.
 func (w *Worker) Name() string { return w.name }
+
+// Ready returns nil while the worker takes work, and otherwise why it does not.
+func (w *Worker) Ready() error {
+	switch {
+	case w.taking.Err() != nil:
+		return fmt.Errorf("the worker takes no more work: %w", context.Cause(w.taking))
+	case !w.conn.IsConnected():
+		return errors.New("the worker is not connected to NATS")
+	case !w.modelReady():
+		return errors.New("the model is not ready")
+	}
+	return nil
+}
+
+func (w *Worker) modelReady() bool {
+	model, ok := w.model.(interface{ Health() runtime.ModelHealth })
+	return !ok || model.Health().Ready
+}
 
 func (w *Worker) signature() wire.Signature {
 	return wire.Signature{Name: w.name, Inputs: w.model.Inputs(), Outputs: w.model.Outputs()}

@@ -21,6 +21,8 @@ const (
 	LengthHeader  = "Inference-Header-Content-Length"
 	ErrorHeader   = "Ortlane-Error"
 	TimeoutHeader = "Ortlane-Timeout-Ms"
+	DigestHeader  = "Ortlane-Digest"
+	ReturnsHeader = "Ortlane-Returns"
 )
 
 // Message is the part of a NATS message that the format defines.
@@ -124,6 +126,3 @@ func typeOf(datatype string) (tensor.Type, error) {
 	}
 	return typ, nil
 }
-
-// Empty returns a message without a body.
-func Empty() Message { return newMessage(nil) }

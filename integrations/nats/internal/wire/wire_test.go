@@ -191,7 +191,7 @@ func TestNewerVersionIsRefused(t *testing.T) {
 
 func TestTimeout(t *testing.T) {
 	for given, want := range map[time.Duration]string{-time.Second: "1", time.Millisecond: "1", 1001 * time.Microsecond: "2", time.Hour: "3600000"} {
-		m := Empty()
+		m := newMessage(nil)
 		m.SetTimeout(given)
 		if got, err := m.Timeout(); m.Header["Ortlane-Timeout-Ms"][0] != want || err != nil || got < given {
 			t.Errorf("%v gives %v and %v, %v", given, m.Header, got, err)
