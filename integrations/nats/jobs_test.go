@@ -333,10 +333,19 @@ func TestLostAnnouncement(t *testing.T) {
 func TestADefaultStreamFillsEveryWorker(t *testing.T) {
 	const jobs, maxJobs = 600, 256
 	s, model := newSite(t), loadMLP(t)
+	opening := map[float32]bool{} // A stream opens its window once its first requests have finished.
+	for i := range 32 {
+		opening[floats(row(i))[0]] = true
+	}
 	var gates []*gate
 	for range 2 {
 		g, gated := newGate(model)
-		s.serve(gated, ortnats.WorkerConfig{})
+		s.serve(hooked{model, func(ctx context.Context, inputs tensor.List) error {
+			if opening[first(inputs)] {
+				return nil
+			}
+			return gated.before(ctx, inputs)
+		}}, ortnats.WorkerConfig{})
 		gates = append(gates, g)
 	}
 	requests := make(chan runtime.Request[int], jobs)

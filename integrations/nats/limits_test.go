@@ -127,7 +127,7 @@ func TestChosenSizes(t *testing.T) {
 }
 
 func TestShortDuplicateWindow(t *testing.T) {
-	s := configuredSite(t, t.TempDir(), "limits { duplicate_window: 1m }", "")
+	s := configuredSite(t, t.TempDir(), "limits { duplicate_window: \"1m\" }", "")
 	_, err := ortnats.Serve(t.Context(), s.conn, echo{}, ortnats.WorkerConfig{})
 	wantError(t, err, nil, "limit of 1m0s; lower ResultTTL from 10m0s")
 	s.serve(echo{}, ortnats.WorkerConfig{Queue: ortnats.QueueConfig{ResultTTL: time.Minute}})

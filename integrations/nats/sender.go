@@ -23,6 +23,8 @@ import (
 const (
 	firstLookup = 2 * time.Second
 	lastLookup  = 30 * time.Second
+	// maxPeeks keeps a wide window of waiting jobs from flooding JetStream's API.
+	maxPeeks = 32
 )
 
 // jobSender is the durable side of a client.
@@ -37,6 +39,7 @@ type jobSender struct {
 	count         atomic.Uint64
 	announcements *subscription
 	waiting       *xsync.MapOf[string, mailbox]
+	peeking       chan struct{}
 }
 
 // mailbox keeps the first announcement of a result.
@@ -50,7 +53,7 @@ func (m mailbox) put(msg *nats.Msg) {
 }
 
 func newJobSender(ctx context.Context, l *link, e encoder, patience time.Duration) (s *jobSender, signature wire.Signature, err error) {
-	s = &jobSender{link: l, encoder: e, patience: patience, prefix: rand.Text() + ".", waiting: xsync.NewMapOf[string, mailbox]()}
+	s = &jobSender{link: l, encoder: e, patience: patience, prefix: rand.Text() + ".", waiting: xsync.NewMapOf[string, mailbox](), peeking: make(chan struct{}, maxPeeks)}
 	s.jobs, err = l.stream(ctx, l.names.JobStream)
 	if err == nil {
 		signature, err = storedSignature(s.jobs)
@@ -153,7 +156,7 @@ func (s *jobSender) infer(ctx context.Context, inputs tensor.List) (tensor.List,
 		if err != nil {
 			return nil, err
 		}
-		outputs, err := s.await(ctx, announced, changed, again, func() (*stored, error) { return s.peek(ctx, id) })
+		outputs, err := s.await(ctx, announced, changed, again, func() (*stored, error) { return s.peek(ctx, id, announced) })
 		if !errors.Is(err, errStartAgain) {
 			return outputs, err
 		}
@@ -163,7 +166,15 @@ func (s *jobSender) infer(ctx context.Context, inputs tensor.List) (tensor.List,
 
 // peek is a cheap look for the result of Infer's job: it does not fetch the job, and ignores failures.
 // The error is errStartAgain if both are gone, as when a result has expired unheard.
-func (s *jobSender) peek(ctx context.Context, id string) (*stored, error) {
+func (s *jobSender) peek(ctx context.Context, id string, announced mailbox) (*stored, error) {
+	select {
+	case s.peeking <- struct{}{}:
+		defer func() { <-s.peeking }()
+	case msg := <-announced:
+		return &stored{Message: contents(msg)}, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	ctx, cancel := context.WithTimeout(ctx, serverTimeout)
 	defer cancel()
 	queue, queueErr := s.jobs.Info(ctx, jetstream.WithSubjectFilter(s.names.Jobs+id))
