@@ -164,11 +164,11 @@ func TestMalformedJobs(t *testing.T) {
 	s.publish("empty", wire.Message{})
 	s.publish("newer", newer)
 	s.publish("short", short)
+	s.awaitEmptyQueue()
 	for id, text := range map[string]string{"_invalid.1": "job id", "empty": "Ortlane-Version", "newer": "version 2 is newer", "short": "15 bytes left"} {
 		_, err := c.Result(t.Context(), id)
 		wantError(t, err, runtime.ErrInvalidInput, text)
 	}
-	s.awaitEmptyQueue()
 	if n := s.consumer().Delivered.Consumer; n != 4 {
 		t.Errorf("4 jobs took %d deliveries", n)
 	}
@@ -333,10 +333,19 @@ func TestLostAnnouncement(t *testing.T) {
 func TestADefaultStreamFillsEveryWorker(t *testing.T) {
 	const jobs, maxJobs = 600, 256
 	s, model := newSite(t), loadMLP(t)
+	opening := map[float32]bool{} // A stream opens its window once its first requests have finished.
+	for i := range 32 {
+		opening[floats(row(i))[0]] = true
+	}
 	var gates []*gate
 	for range 2 {
 		g, gated := newGate(model)
-		s.serve(gated, ortnats.WorkerConfig{})
+		s.serve(hooked{model, func(ctx context.Context, inputs tensor.List) error {
+			if opening[first(inputs)] {
+				return nil
+			}
+			return gated.before(ctx, inputs)
+		}}, ortnats.WorkerConfig{})
 		gates = append(gates, g)
 	}
 	requests := make(chan runtime.Request[int], jobs)
