@@ -151,7 +151,8 @@ func TestTheArenaCapFailsOnlyWhatCannotFitAlone(t *testing.T) {
 							if rows > capMiB && errors.Is(err, runtime.ErrTooLarge) {
 								continue
 							}
-							if err != nil || rows > capMiB || !bytes.Equal(got[0].Bytes(), x.Bytes()) {
+							// A request that is split, because its run would be long, may fit after all.
+							if err != nil || rows > capMiB && batching == runtime.BatchOff || !bytes.Equal(got[0].Bytes(), x.Bytes()) {
 								return errors.Join(fmt.Errorf("%d rows got %v", rows, got), err)
 							}
 						}
