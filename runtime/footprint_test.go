@@ -54,7 +54,7 @@ func TestAStreamBoundsItsOutputsInBytes(t *testing.T) {
 func TestAKeptResultPinsLittleElse(t *testing.T) {
 	const batches = 200
 	for _, width := range []int{1, 32, 384} {
-		m, _ := load(t, tm.MLP(1, 4, width), oneBatchOf64)
+		m, _ := load(t, tm.MLP(1, 4, width), runtime.ModelConfig{Lanes: 1, MaxDelay: 100 * time.Millisecond})
 		x, futures, kept := tm.Random(1, "x", 1, 4), make([]*runtime.Future, 64), make([]tensor.List, batches)
 		for batch := range kept {
 			var err error

@@ -110,10 +110,11 @@ func TestModelsTakeTurnsOnADevice(t *testing.T) {
 	for range 100 {
 		expectError(t, more(), nil)
 	}
+	pollUntil(t, "the flood runs", func() bool { return flooded.Stats().Succeeded > 0 })
 	for n := range 100 {
 		expectError(t, inferToken(t.Context(), quiet, n), nil)
 	}
-	if s := flooded.Stats(); s.Queued < 90 || s.Succeeded == 0 {
+	if s := flooded.Stats(); s.Queued < 90 {
 		t.Errorf("the flood did not last: %+v", s)
 	}
 }

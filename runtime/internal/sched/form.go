@@ -69,7 +69,12 @@ func (w *Worker) setBounds() {
 
 // timeBudget leaves room for rows beside a run's own cost. Smaller runs would be no shorter, only more.
 func (w *Worker) timeBudget() time.Duration {
-	return min(max(w.Limits.Time, w.Costs.shortest()*3/2), cmp.Or(w.Limits.MaxTime, unbounded))
+	budget := max(w.Limits.Time, w.Costs.shortest()*3/2)
+	// A user who waits for full runs must not lose them to a guess from one small, cold run.
+	if w.queue.Layout.WantsFullRuns && w.Costs.largest().nanos < float64(budget) {
+		budget *= 10
+	}
+	return min(budget, cmp.Or(w.Limits.MaxTime, unbounded))
 }
 
 // gainingSize returns the size up to which the cost of a row still falls. Now and then it is larger

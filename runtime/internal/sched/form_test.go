@@ -173,3 +173,14 @@ func TestAModelWhoseShortestRunExceedsTheBudgetStillSharesRuns(t *testing.T) {
 		})
 	}
 }
+
+func TestASlowRunAtLoadDoesNotCutABatchThatWaitsToBeFull(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{MaxRows: 64, MaxDelay: time.Hour})
+		r.limits.Time = 10 * runTime
+		r.seed(1)
+		if runs := r.runBacklog(64, 1, 1); len(runs) != 1 {
+			t.Errorf("runs of %v rows", runs)
+		}
+	})
+}
