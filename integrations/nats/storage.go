@@ -62,8 +62,8 @@ func unsized(cfg jetstream.StreamConfig) bool {
 	return cfg.MaxBytes <= 0 && cfg.Metadata[sizedKey] == ""
 }
 
-// sizeOldQueue limits an unsized queue to want bytes, or for 0 to its share. The server deletes
-// what is above a new limit, and senders may be at work, so a queue over half of it is left for later.
+// sizeOldQueue limits an unsized queue to want bytes, or for 0 to its share. A queue over half of
+// the limit is left for later, since its jobs may still take the room that results need.
 func (l *link) sizeOldQueue(ctx context.Context, jobs jetstream.Stream, want int64) (jetstream.Stream, error) {
 	cfg, least := jobs.CachedInfo().Config, max(2*int64(jobs.CachedInfo().State.Bytes), leastStreamBytes)
 	if !unsized(cfg) || least > cmp.Or(want, jobShare.ceiling) {
@@ -71,6 +71,7 @@ func (l *link) sizeOldQueue(ctx context.Context, jobs jetstream.Stream, want int
 	}
 	cfg.MaxBytes, cfg.Metadata = want, maps.Clone(cfg.Metadata)
 	cfg.Metadata[sizedKey] = "true"
+	cfg.Discard = jetstream.DiscardNew // Under the other policy, the server deletes the jobs above the limit.
 	if want > 0 {
 		return l.js.UpdateStream(ctx, cfg)
 	}

@@ -59,3 +59,24 @@ func TestOldBacklogAboveTheNewLimitIsKept(t *testing.T) {
 		t.Errorf("once the backlog is gone, jobs may take %d bytes", size)
 	}
 }
+
+func TestSizingAnOldQueueDropsNoJob(t *testing.T) {
+	s := releasedSite(t)
+	s.editStream(jobStream, func(c *jetstream.StreamConfig) { c.Discard = jetstream.DiscardOld })
+	s.serve(echo{}, ortnats.WorkerConfig{})
+	cfg := s.stream(jobStream).CachedInfo().Config
+	if cfg.MaxBytes <= 0 || cfg.Discard != jetstream.DiscardNew {
+		t.Errorf("the queue has %d bytes and the policy %v", cfg.MaxBytes, cfg.Discard)
+	}
+}
+
+// A burst may fill the queue between a worker's look at it and the new limit.
+func TestServerKeepsJobsAboveANewLimit(t *testing.T) {
+	s := releasedSite(t)
+	before := s.stream(jobStream).CachedInfo().State.Msgs
+	s.editStream(jobStream, func(c *jetstream.StreamConfig) { c.MaxBytes = 1 })
+	after := s.stream(jobStream).CachedInfo().State.Msgs
+	if before == 0 || after != before {
+		t.Errorf("%d of %d jobs are left", after, before)
+	}
+}
