@@ -172,10 +172,7 @@ func (p *pump) request(record format.Record) runtime.Request[format.Record] {
 	if record.Err == nil && len(inputs) == 0 && len(p.in.flags.schema.Required()) > 0 {
 		record.Err = fmt.Errorf("there is no input; the model needs %s", format.Names(p.in.flags.schema.Required()))
 	}
-	if len(inputs) > 0 && inputs[0].Len() > 0 {
-		record.Rows = inputs[0].Dim(max(p.in.flags.schema.BatchAxes[inputs[0].Name()], 0))
-	}
-	record.Tensors = nil
+	record.Tensors, record.Rows = nil, p.in.flags.schema.Rows(inputs)
 	return runtime.Request[format.Record]{Tag: record, Inputs: inputs}
 }
 

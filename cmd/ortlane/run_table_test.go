@@ -145,3 +145,16 @@ func TestExampleLetsAModelBatch(t *testing.T) {
 	}
 	expectAnswers(t, exitOK, `{"id":"9","y":[[9]]}`+"\n", model, "-i", table, "--keep", "id", "--example", table)
 }
+
+func TestRunCountsRowsAlongTheBatchAxis(t *testing.T) {
+	model := tm.Model{Graph: tm.Graph{
+		Inputs:  []tensor.Spec{tm.Spec("scale", tensor.Float32, 2), tm.Spec("x", tensor.Float32, "batch", 2)},
+		Outputs: []tensor.Spec{tm.Spec("y", tensor.Float32, "batch", 2)},
+		Nodes:   []tm.Node{tm.Op("Mul", "scale x", "y")},
+	}}.Write(t)
+	in := fileWith(t, "in.jsonl", `{"scale": [1, 2], "x": [1, 2, 3]}`+"\n"+`{"scale": [1, 2], "x": [[1, 2], [3, 4], [5, 6]]}`)
+	code, stdout, stderr := ortlane(t.Context(), "run", model, "-i", in, "--output-format", "csv")
+	if code != exitBadRows || strings.Count(stdout, "line 1:") != 1 || !strings.HasSuffix(stdout, "\n1,4,\n3,8,\n5,12,\n") {
+		t.Errorf("exit code %d, with\n%s%s", code, stdout, stderr)
+	}
+}

@@ -107,6 +107,22 @@ func (s Schema) RowAxis(spec tensor.Spec) int {
 	return axis
 }
 
+// Rows returns the rows of a request, or 0 if it shows none. An input with a batch axis of any
+// size decides, since others, such as a threshold, go with all rows.
+func (s Schema) Rows(inputs tensor.List) (rows int) {
+	for _, spec := range s.Inputs {
+		t, axis := inputs.Get(spec.Name), s.BatchAxes[spec.Name]
+		switch {
+		case t.IsNone() || t.Len() == 0 || axis < 0 || axis >= t.Rank():
+		case s.RowAxis(spec) >= 0 && spec.Shape[axis] == -1:
+			return t.Dim(axis)
+		case rows == 0:
+			rows = t.Dim(axis)
+		}
+	}
+	return rows
+}
+
 // Fit adds to shape what its writer may leave out: the batch axis of one row, the axes of a row
 // of one element, and the axes after an empty one. The model checks the result.
 func (s Schema) Fit(spec tensor.Spec, shape []int) []int {
