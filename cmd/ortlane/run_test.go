@@ -29,6 +29,11 @@ func sumAndDifference() tm.Model {
 	}}
 }
 
+func TestBadLineKeepsAnIDAfterItsFault(t *testing.T) {
+	in := fileWith(t, "in.jsonl", `{"x": [1, "a"], "id": 3}`+"\n"+`{"other": 1, "id": 4, "x": [1, 2]}`)
+	expect(t, exitBadRows, []string{"run", negation(t), "-i", in, "--keep", "id"}, `"id":3`, `"id":4`)
+}
+
 func TestRunKeepsOrderAndLineNumbers(t *testing.T) {
 	mlp := tm.MLP(3, 4, 8, 2)
 	const lines = 2000

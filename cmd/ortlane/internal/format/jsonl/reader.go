@@ -50,10 +50,27 @@ func (r *Reader) Read() (format.Record, error) {
 		}
 		record.Err = r.parse(text, &record)
 		if record.Err != nil {
-			record.Tensors = nil
+			record.Tensors, record.Kept = nil, r.keptFields(text)
 		}
 		return record, nil
 	}
+}
+
+// keptFields reads a bad line again, since its id may come after the fault.
+func (r *Reader) keptFields(text string) (kept []format.Field) {
+	d := decoder{scanner{text: text}, r.schema}
+	if len(r.schema.Keep) == 0 || d.peek() != '{' {
+		return nil
+	}
+	_ = d.object(func(name string) error { // The line has its error already.
+		value, err := d.copyValue(nil, 0)
+		seen := slices.ContainsFunc(kept, func(f format.Field) bool { return f.Name == name })
+		if err == nil && !seen && slices.Contains(r.schema.Keep, name) {
+			kept = append(kept, format.Field{Name: strings.Clone(name), JSON: string(value)})
+		}
+		return err
+	})
+	return kept
 }
 
 // opensDocument spots a lone bracket above an indented line. Lines further down might else
