@@ -122,13 +122,15 @@ func (r *Reader) isRow(line topLine) (bool, error) {
 		}
 	}
 	_, fits := table.Spread(r.schema, sole, make([]int, len(line.cells)))
+	isData := line.numbers == line.filled || line.numbers > 0 && fits
 	switch {
 	case own >= 0 || slices.ContainsFunc(line.cells, table.IsMadeUp) || table.Numbered(line.cells, sole.Name) != nil:
 		return false, nil
-	case len(counting) > 1, sole.Type == tensor.String && fits: // data frames name columns 0, 1, 2…
+	// Data frames name columns 0, 1, 2…, or by other numbers, and leave the cell above their index empty.
+	case len(counting) > 1, isData && line.cells[0] == "", sole.Type == tensor.String && fits:
 		return false, fmt.Errorf("%s may be a header or a row; give --header yes or --header no", format.Quote(strings.TrimSpace(line.text)))
 	}
-	return line.numbers == line.filled || line.numbers > 0 && fits, nil
+	return isData, nil
 }
 
 // readTopLine returns the next line that has a cell.

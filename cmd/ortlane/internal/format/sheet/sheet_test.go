@@ -100,6 +100,8 @@ func TestNotesAndErrors(t *testing.T) {
 		{"x0;x1\n1.234;5\n", pair, Options{Decimal: ','}, []string{"[[1234,5]]"}},
 		{"x0;x1\n1.234;5\n0,5;1\n", pair, Options{}, []string{"[[1234,5]]", "[[0.5,1]]"}},
 		{"0,1\n2,3\n", pair, Options{}, []string{"--header yes or --header no"}},
+		{",0\n0,1.5\n", pair, Options{}, []string{"--header yes or --header no"}},
+		{",2024\n0,1.5\n", pair, Options{}, []string{"--header yes or --header no"}},
 		{"0,1\n2,3\n", pair, Options{Header: HeaderAbsent}, []string{"[[0,1]]", "[[2,3]]"}},
 		{"x0,x1\n1,2\n\"3,4\n5,6\n", pair, Options{}, []string{"[[1,2]]", "fatal: line 3: a quote is not closed"}},
 		{"City,ID,Net Income\n\"a\nb\",007,1\n\xfc,8,2\nc,9,-\n", people, Options{}, []string{
