@@ -33,7 +33,10 @@ func NewReader(data io.ReaderAt, size int64, schema format.Schema, chosen []stri
 	var file *parquet.File
 	err := guard(func() (err error) {
 		file, err = parquet.OpenFile(data, size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
-		return err
+		if err != nil {
+			return err
+		}
+		return checkRows(file)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("it is not a whole Parquet file: %w", err)
@@ -55,6 +58,18 @@ func NewReader(data io.ReaderAt, size int64, schema format.Schema, chosen []stri
 		return nil, err
 	}
 	return r, r.choose()
+}
+
+// checkRows compares the footer's counts, which no checksum covers. Some old writers leave the total at 0.
+func checkRows(file *parquet.File) error {
+	var rows int64
+	for _, group := range file.RowGroups() {
+		rows += group.NumRows()
+	}
+	if file.NumRows() != 0 && file.NumRows() != rows {
+		return fmt.Errorf("it should have %d rows, and its row groups have %d", file.NumRows(), rows)
+	}
+	return nil
 }
 
 // guard turns into an error the panic with which the library meets some damaged files.
