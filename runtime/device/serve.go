@@ -58,6 +58,7 @@ func (p *Placement) Serve(service Service) {
 func (p *Placement) limits() sched.Limits {
 	onCPU := !p.supervisor.OnGPU()
 	limits := sched.Limits{Time: runBudget, Positions: p.service.MaxTokens, Frugal: onCPU && !p.service.RowsChosen, Inline: onCPU}
+	limits.ShortRuns = limits.Frugal && !p.service.Queue.Layout.WantsFullRuns
 	if most := p.config.Lane.MaxRunTime; most > 0 {
 		limits.MaxTime = max(most/4, 1)
 	}

@@ -14,8 +14,9 @@ type Limits struct {
 	Time, MaxTime time.Duration
 	Positions     int // rows × length; 0 for no limit
 	// Frugal keeps a batch to what gains from sharing a run, and has large requests run uncopied.
-	Frugal bool
-	Inline bool // the lane may run on a caller's goroutine
+	Frugal    bool
+	ShortRuns bool // runs are calls into C, which may be kept short for a while: see sysmon.go
+	Inline    bool // the lane may run on a caller's goroutine
 }
 
 const (

@@ -40,7 +40,7 @@ func (s *shortRuns) maxSize(now time.Duration) int {
 // unless the model is busy, and the batch would be far shorter so and has time to spare.
 func (w *Worker) shortSize(d *draft) int {
 	predicted, busy := w.Cores.predicted, w.queue.pending.count > 0 || d.rows == w.queue.MaxRows
-	if len(w.batch) == 0 || !busy || !w.Limits.Frugal || predicted < 2*shortRun || d.timeLeft(w.batch[0]) < 10*shortRunsFor {
+	if len(w.batch) == 0 || !busy || !w.Limits.ShortRuns || predicted < 2*shortRun || d.timeLeft(w.batch[0]) < 10*shortRunsFor {
 		return 0
 	}
 	if size := int(float64(w.size) * float64(shortRun) / float64(predicted)); size >= minShortRows*d.rowSize {
