@@ -207,8 +207,7 @@ func overlap(a, b tensor.Tensor) bool {
 
 func extent(t tensor.Tensor) (start, end uintptr) {
 	if t.Type() == tensor.String {
-		texts, _ := tensor.Data[string](t)
-		return span(texts)
+		return span(layout.Strings(t))
 	}
 	return span(t.Bytes())
 }

@@ -58,8 +58,6 @@ type Verdict struct {
 	// Sample is a small request for warm-up, or nil. Unless it was run it may be a
 	// wrong guess, so its failure says nothing about the model.
 	Sample tensor.List
-	// SampleOutputs is the answer to Sample, if that was run.
-	SampleOutputs tensor.List
 }
 
 // Check answers q. It fails only when ctx ends or a setting is mistaken.

@@ -35,7 +35,7 @@ func (q *Question) probe(ctx context.Context, v Verdict, run Runner) Verdict {
 		v.Sample, err = p.join(requests[:1])
 	}
 	if err == nil {
-		v.SampleOutputs, err = p.compare(ctx, requests)
+		err = p.compare(ctx, requests)
 	}
 	switch {
 	case err == nil:
@@ -92,27 +92,27 @@ type prober struct {
 	plan layout.Layout
 }
 
-// compare runs requests alone and together, and returns the outputs of the first alone.
-func (p prober) compare(ctx context.Context, requests []tensor.List) (tensor.List, error) {
+// compare runs requests alone and together, and returns an error unless the answers agree.
+func (p prober) compare(ctx context.Context, requests []tensor.List) error {
 	alone := make([]tensor.List, len(requests))
 	for i := range requests {
 		var err error
 		if alone[i], err = p.runJoined(ctx, requests[i:i+1]); err != nil {
-			return nil, p.cannotProbe(err)
+			return p.cannotProbe(err)
 		}
 	}
 	together, err := p.runJoined(ctx, requests)
 	if err != nil {
-		return nil, fmt.Errorf("the probe's rows ran alone but not together; export the model with dynamic axes throughout: %w", err)
+		return fmt.Errorf("the probe's rows ran alone but not together; export the model with dynamic axes throughout: %w", err)
 	}
 	for i, request := range requests {
 		for k, spec := range p.Outputs {
 			if err := p.agree(together.Get(spec.Name), alone[i].Get(spec.Name), p.plan.Outputs[k], i, p.length(request)); err != nil {
-				return nil, fmt.Errorf("the probe found that output %q is not the same alone and in a batch: %w", spec.Name, err)
+				return fmt.Errorf("the probe found that output %q is not the same alone and in a batch: %w", spec.Name, err)
 			}
 		}
 	}
-	return alone[0], nil
+	return nil
 }
 
 // cannotProbe is for a run that failed alone, which says nothing about batching.

@@ -88,9 +88,9 @@ const (
 	finished         // whoever set this calls the Owner
 )
 
-// WaitSampling is the number of requests of which one, chosen at random, has its wait
+// waitSampling is the number of requests of which one, chosen at random, has its wait
 // timed. Reading the clock for all would add a tenth to a light request's cost.
-const WaitSampling = 16
+const waitSampling = 16
 
 // arrive comes before anything is taken for r, so that a context that panics leaves nothing behind.
 func (r *Request) arrive(q *Queue) {
@@ -99,7 +99,7 @@ func (r *Request) arrive(q *Queue) {
 		r.deadline, _ = r.Ctx.Deadline()
 	}
 	r.counters, r.split, r.lostOn = q.Counters, nil, nil
-	r.timed = rand.Uint32()%WaitSampling == 0
+	r.timed = rand.Uint32()%waitSampling == 0
 	if r.timed || q.MaxDelay > 0 || !r.deadline.IsZero() {
 		r.arrived = Now()
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/table"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -66,7 +67,7 @@ func valuesOf(t tensor.Tensor) func(i int) parquet.Value {
 	typ, data := t.Type(), t.Bytes()
 	switch {
 	case typ == tensor.String:
-		texts, _ := tensor.Data[string](t) // the type is known
+		texts := layout.Strings(t)
 		return func(i int) parquet.Value { return textValue(texts[i]) }
 	case typ == tensor.Bool:
 		return func(i int) parquet.Value { return parquet.BooleanValue(data[i] != 0) }

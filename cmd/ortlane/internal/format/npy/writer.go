@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -123,7 +124,7 @@ func (w *Writer) put(t tensor.Tensor, rows int) error {
 	data := t.Bytes()
 	switch {
 	case w.stored == tensor.String:
-		texts, _ := tensor.Data[string](t) // the type is known
+		texts := layout.Strings(t)
 		for _, text := range texts {
 			w.longest = max(w.longest, utf8.RuneCountInString(text))
 			data = append(binary.AppendUvarint(data, uint64(len(text))), text...)

@@ -16,6 +16,7 @@ import (
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/table"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -104,7 +105,7 @@ func (w *Writer) add(cell tensor.Tensor, width int) error {
 	case cell.Len() != width:
 		return fmt.Errorf("the output %v lacks the shape that the model declares; write JSON Lines", cell)
 	case cell.Type() == tensor.String:
-		texts, _ := tensor.Data[string](cell) // the type is known
+		texts := layout.Strings(cell)
 		for _, text := range texts {
 			w.row = append(w.row, w.asText(text))
 		}

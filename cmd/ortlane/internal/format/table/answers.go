@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -96,7 +97,7 @@ func rowOf(t tensor.Tensor, row int) tensor.Tensor {
 	typ, shape, width := t.Type(), t.Shape()[1:], t.Len()/t.Dim(0)
 	switch {
 	case typ == tensor.String:
-		texts, _ := tensor.Data[string](t)
+		texts := layout.Strings(t)
 		return tensor.New(t.Name(), texts[row*width:][:width], shape...)
 	case typ.Bits() < 8: // A row may start inside a byte.
 		b := format.NewBuilder(typ, width)
