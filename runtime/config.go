@@ -43,6 +43,17 @@ const (
 	BatchOff
 )
 
+// Precision says what arithmetic a model's products by its weights use.
+type Precision int
+
+const (
+	// PrecisionExact runs the model as its file says.
+	PrecisionExact Precision = iota
+	// PrecisionInt8 multiplies by large float32 weights in 8-bit integers, which is faster on the CPU
+	// and changes the answers slightly. An answer still does not depend on what shared its run.
+	PrecisionInt8
+)
+
 // ModelConfig says how a model is loaded and served.
 type ModelConfig struct {
 	// Name identifies the model in logs and in [Health]. "" means the file's name without its
@@ -61,6 +72,8 @@ type ModelConfig struct {
 	NoSpin bool
 	// Outputs names the outputs wanted, in the order wanted. Nil means all.
 	Outputs []string
+	// Precision trades a little accuracy for speed, if it is not [PrecisionExact].
+	Precision Precision
 
 	// Batching says whether requests may share a run.
 	Batching Batching
@@ -127,6 +140,8 @@ func (c *ModelConfig) validate() error {
 		other = errors.New("ModelConfig.MaxDelay and MaxRunTime cannot be negative; use 0 for none")
 	case c.Batching < BatchAuto || c.Batching > BatchOff:
 		other = fmt.Errorf("ModelConfig.Batching is %d; use BatchAuto, BatchOn or BatchOff", c.Batching)
+	case c.Precision != PrecisionExact:
+		other = fmt.Errorf("ModelConfig.Precision is %d; only PrecisionExact is available", c.Precision)
 	}
 	return cmp.Or(other, c.Session.validate(),
 		inRange("Lanes", c.Lanes, maxLanes), inRange("Threads", c.Threads, maxThreads),
