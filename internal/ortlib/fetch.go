@@ -1,6 +1,7 @@
 package ortlib
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -11,9 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
-	"github.com/gofrs/flock"
+	"github.com/ortlane/ortlane/internal/download"
 )
 
 // Fetch installs Microsoft's build of [Version] in a subfolder of dir, unless it is there
@@ -63,9 +63,11 @@ func (f fetcher) fetch(ctx context.Context, dir string) (string, error) {
 		return "", fmt.Errorf("there is no build %s to download", f.build.folder())
 	}
 	folder := filepath.Dir(library)
-	lock, err := f.lock(ctx, folder+".lock")
+	lock, err := download.Lock(ctx, folder+".lock", func() {
+		f.logger.Info("waiting for another process to fetch ONNX Runtime", "lock", folder+".lock")
+	})
 	if err != nil {
-		return "", err
+		return "", cmp.Or(ctx.Err(), fmt.Errorf("cannot install ONNX Runtime in %s (%s names another cache folder): %w", filepath.Dir(folder), CacheVariable, err))
 	}
 	defer lock.Close()
 	if exists(library) {
@@ -89,25 +91,6 @@ func (f fetcher) fetch(ctx context.Context, dir string) (string, error) {
 		failures = append(failures, fmt.Errorf("    %s: %w", r.name, err))
 	}
 	return "", fmt.Errorf("downloading ONNX Runtime %s:\n%w", Version, errors.Join(failures...))
-}
-
-func (f fetcher) lock(ctx context.Context, path string) (*flock.Flock, error) {
-	lock := flock.New(path, flock.SetPermissions(0o644))
-	locked := false
-	err := os.MkdirAll(filepath.Dir(path), 0o755)
-	if err == nil {
-		locked, err = lock.TryLock()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot install ONNX Runtime in %s (%s names another cache folder): %w", filepath.Dir(path), CacheVariable, err)
-	}
-	if !locked {
-		f.logger.Info("waiting for another process to fetch ONNX Runtime", "lock", path)
-		if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
-			return nil, err
-		}
-	}
-	return lock, nil
 }
 
 func (r route) install(ctx context.Context, scratch, folder string) error {

@@ -21,6 +21,8 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+
+	"github.com/ortlane/ortlane/internal/download"
 )
 
 var (
@@ -189,7 +191,7 @@ func TestFetchStopsWhenCancelled(t *testing.T) {
 	}
 	wantOnlyLock(t, dir)
 
-	lock, err := r.lock(t.Context(), filepath.Join(dir, linux.folder()+".lock"))
+	lock, err := download.Lock(t.Context(), filepath.Join(dir, linux.folder()+".lock"), func() {})
 	must(t, err)
 	defer lock.Close()
 	if _, err := r.fetch(ctx, dir); !errors.Is(err, context.Canceled) {

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"path/filepath"
 	"time"
+
+	"github.com/ortlane/ortlane/internal/download"
 )
 
 const (
@@ -29,7 +31,7 @@ func get(ctx context.Context, url string, read func(body io.Reader) error) error
 	if err != nil {
 		return err
 	}
-	response, err := newHTTPClient(time.Minute).Do(request)
+	response, err := download.NewClient(time.Minute).Do(request)
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,5 @@
-package ortlib
+// Package download holds what the downloads of ONNX Runtime and of models have in common.
+package download
 
 import (
 	"context"
@@ -7,9 +8,9 @@ import (
 	"time"
 )
 
-// newHTTPClient returns a client that gives up when a connection is silent for patience, however long
+// NewClient returns a client that gives up when a connection is silent for patience, however long
 // the whole download takes. It follows the proxy variables and keeps no connection open.
-func newHTTPClient(patience time.Duration) *http.Client {
+func NewClient(patience time.Duration) *http.Client {
 	dialer := net.Dialer{Timeout: min(patience, 30*time.Second)}
 	return &http.Client{Transport: &http.Transport{
 		Proxy:             http.ProxyFromEnvironment,
