@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -29,8 +31,7 @@ func checkLocation(location string) error {
 // folder is where a model's external data is looked for.
 type folder struct {
 	// roots are real paths: of the folder in which the model was named and, if the
-	// model is a symlink, of the folder in which it really is. A Hugging Face
-	// cache links both model and data into one folder of blobs.
+	// model is a symlink, of the folder in which it really is.
 	roots []string
 }
 
@@ -81,9 +82,28 @@ func (f folder) find(location string) (string, error) {
 		return "", fmt.Errorf("its data should be in %s: %w", named, err)
 	}
 	for _, root := range f.roots {
-		if rel, err := filepath.Rel(root, path); err == nil && filepath.IsLocal(rel) {
+		if rel, err := filepath.Rel(root, path); err == nil && filepath.IsLocal(rel) || isBlobOfSameCache(root, path) {
 			return path, nil
 		}
 	}
 	return "", fmt.Errorf("its location %q is a link to %s, which leaves the model's folder; keep external data in or below it", location, path)
+}
+
+// Places in a Hugging Face cache, relative to its root.
+var (
+	cacheBlob   = regexp.MustCompile(`^(blobs/[0-9a-f]{2}|models--[^/]+/blobs)/[0-9a-f]{40,64}$`)
+	cacheFolder = regexp.MustCompile(`^(blobs/[0-9a-f]{2}|models--[^/]+/(blobs|snapshots/.+))$`)
+)
+
+// isBlobOfSameCache reports whether file is a blob of the Hugging Face cache that dir is in. Both are real
+// paths. A cache with a shared store keeps each file either there or with its repository, so a model and
+// its data may lie far apart.
+func isBlobOfSameCache(dir, file string) bool {
+	cache := filepath.Dir(filepath.Dir(filepath.Dir(file)))
+	isAt := func(place *regexp.Regexp, path string) bool {
+		rel, err := filepath.Rel(cache, path)
+		return err == nil && place.MatchString(filepath.ToSlash(rel))
+	}
+	_, err := os.Stat(filepath.Join(cache, "blobs", ".huggingface-shared-blobs"))
+	return err == nil && isAt(cacheBlob, file) && isAt(cacheFolder, dir)
 }
