@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -236,7 +237,7 @@ func (g guess) value(schema format.Schema, spec tensor.Spec, random *rand.Rand) 
 	if err != nil || count > format.MaxRecordBytes/max(spec.Type.ByteSize(1), 4) {
 		return tensor.Tensor{}, fmt.Errorf("the shape %v is too large; give a smaller one", shape)
 	}
-	b, isFloat := format.NewBuilder(spec.Type, count), format.IsFloat(spec.Type)
+	b, isFloat := element.NewBuilder(spec.Type, count), element.IsFloat(spec.Type)
 	for range count {
 		if isFloat {
 			err = b.Float(1 - random.Float64())

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -120,14 +121,14 @@ func (p *program) input(schema format.Schema, spec tensor.Spec) string {
 			sizes = append(sizes, strconv.Itoa(size))
 		}
 	}
-	element, count := goType(spec.Type), cmp.Or(strings.Join(sizes, "*"), "1")
-	if element == "" {
+	elementType, count := goType(spec.Type), cmp.Or(strings.Join(sizes, "*"), "1")
+	if elementType == "" {
 		return fmt.Sprintf("tensor.Zeros(%q, tensor.Type(%d)%s)", spec.Name, spec.Type, shape)
 	}
-	data := fmt.Sprintf("make([]%s, %s)", element, count)
-	if !format.IsFloat(spec.Type) { // Ones suit token ids and masks alike.
+	data := fmt.Sprintf("make([]%s, %s)", elementType, count)
+	if !element.IsFloat(spec.Type) { // Ones suit token ids and masks alike.
 		one := cmp.Or(map[tensor.Type]string{tensor.Bool: "true", tensor.String: `"1"`}[spec.Type], "1")
-		data = fmt.Sprintf("[]%s{%s}", element, one)
+		data = fmt.Sprintf("[]%s{%s}", elementType, one)
 		if count != "1" {
 			p.use("slices")
 			data = fmt.Sprintf("slices.Repeat(%s, %s)", data, count)

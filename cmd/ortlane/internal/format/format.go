@@ -1,5 +1,5 @@
-// Package format holds what the command's file formats share: records, the building and printing
-// of elements, and the rules that fit a row to a model's input.
+// Package format holds what the command's file formats share: records, and the rules that fit
+// a row to a model's input.
 package format
 
 import (
@@ -7,27 +7,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/parquet-go/parquet-go"
 
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
 // MaxRecordBytes bounds one line of text, or one request from a binary file.
 const MaxRecordBytes = 1 << 30
-
-// maxEmptyRows bounds the axes of a tensor without elements, which no file's size bounds.
-const maxEmptyRows = 1 << 20
-
-// CheckEmpty refuses a shape that has no elements but would take very long to run or print.
-func CheckEmpty(shape []int) error {
-	rows, err := tensor.Count(slices.DeleteFunc(slices.Clone(shape), func(size int) bool { return size == 0 }))
-	if slices.Contains(shape, 0) && (err != nil || rows > maxEmptyRows) {
-		return fmt.Errorf("the shape %v is empty, and its other axes are above the limit of %d in all", shape, maxEmptyRows)
-	}
-	return nil
-}
 
 // Record is one request of a file, or the answer to it.
 type Record struct {
@@ -141,6 +129,9 @@ func (s Schema) Fit(spec tensor.Spec, shape []int) []int {
 	return shape
 }
 
+// Null adds the element that JSON's null stands for, or refuses.
+func (s Schema) Null(b *element.Builder) error { return b.Missing("null", s.MissingAsNaN) }
+
 // RowWidth returns the elements in one row of spec, or -1 if that is not fixed.
 func (s Schema) RowWidth(spec tensor.Spec) int {
 	width, err := tensor.Count(s.RowShape(spec))
@@ -173,18 +164,10 @@ func List(names []string) string {
 	const most = 12
 	var quoted []string
 	for _, name := range names[:min(len(names), most)] {
-		quoted = append(quoted, Quote(name))
+		quoted = append(quoted, element.Quote(name))
 	}
 	if len(names) > most {
 		quoted = append(quoted, fmt.Sprintf("and %d more", len(names)-most))
 	}
 	return strings.Join(quoted, ", ")
-}
-
-// Quote quotes the start of a value for a message.
-func Quote(text string) string {
-	if utf8.RuneCountInString(text) > 60 {
-		return fmt.Sprintf("%.60q…", text)
-	}
-	return fmt.Sprintf("%q", text)
 }

@@ -2,15 +2,14 @@ package wire
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
 	"unsafe"
 
+	"github.com/ortlane/ortlane/internal/oip"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -70,8 +69,6 @@ const (
 	jsonValueCost = 1 << 10  // a value and a tensor for each element of an array
 )
 
-const maxRank = 64
-
 var (
 	errBudget  = errors.New("it takes too much memory to decode")
 	errTooDeep = fmt.Errorf("sequences and maps nest more than %d deep", maxDepth)
@@ -129,7 +126,7 @@ func (d *decoder) all(values []value) (tensor.List, error) {
 }
 
 func (d *decoder) tensor(v *value, depth int) (t tensor.Tensor, err error) {
-	typ, err := typeOf(v.Datatype)
+	typ, err := oip.TypeOf(v.Datatype)
 	switch {
 	case err != nil || typ == tensor.Undefined:
 		return t, err
@@ -156,8 +153,8 @@ func (d *decoder) tensor(v *value, depth int) (t tensor.Tensor, err error) {
 
 // array allocates only once the bytes are known to be there, whatever the shape claims.
 func (d *decoder) array(v *value, typ tensor.Type) (t tensor.Tensor, err error) {
-	if len(v.Shape) > maxRank {
-		return t, fmt.Errorf("it has %d axes, above the limit of %d", len(v.Shape), maxRank)
+	if len(v.Shape) > oip.MaxRank {
+		return t, fmt.Errorf("it has %d axes, above the limit of %d", len(v.Shape), oip.MaxRank)
 	}
 	count, err := tensor.Count(v.Shape)
 	if err != nil {
@@ -175,20 +172,14 @@ func (d *decoder) array(v *value, typ tensor.Type) (t tensor.Tensor, err error) 
 	}
 	data := d.data[:size]
 	d.data = d.data[size:]
-	switch {
-	case typ == tensor.String:
-		return d.strings(data, count, v.Shape)
-	case size != typ.ByteSize(count):
-		return t, fmt.Errorf("%s %v takes %d bytes, but binary_data_size is %d", v.Datatype, v.Shape, typ.ByteSize(count), size)
-	case typ == tensor.Bool && size > 0 && slices.Max(data) > 1:
-		return t, errors.New("a BOOL is the byte 0 or 1")
+	cost := rounded(size)
+	if typ == tensor.String {
+		cost += rounded(min(count, size/oip.LengthBytes) * int(unsafe.Sizeof("")))
 	}
-	if err := d.spend(rounded(size)); err != nil {
+	if err := d.spend(cost); err != nil {
 		return t, err
 	}
-	t = tensor.Zeros("", typ, v.Shape...) // aligned, which the message is not
-	copy(t.Bytes(), data)
-	return t, nil
+	return oip.CopyRaw("", typ, v.Shape, data)
 }
 
 // span is the count of a valid shape whose empty axes had one element.
@@ -198,34 +189,6 @@ func span(shape []int) int {
 		count *= max(dim, 1)
 	}
 	return count
-}
-
-func (d *decoder) strings(data []byte, count int, shape []int) (t tensor.Tensor, err error) {
-	mismatch := func() error {
-		return fmt.Errorf("its %d bytes are not %d strings, each after its 4-byte length", len(data), count)
-	}
-	if count > len(data)/lengthBytes {
-		return t, mismatch()
-	}
-	if err := d.spend(rounded(len(data)) + rounded(count*int(unsafe.Sizeof("")))); err != nil {
-		return t, err
-	}
-	text, elements, at := string(data), make([]string, count), 0
-	for i := range elements {
-		if len(data)-at < lengthBytes {
-			return t, mismatch()
-		}
-		length := int(binary.LittleEndian.Uint32(data[at:]))
-		at += lengthBytes
-		if length > len(data)-at {
-			return t, mismatch()
-		}
-		elements[i], at = text[at:at+length], at+length
-	}
-	if at != len(data) {
-		return t, mismatch()
-	}
-	return tensor.New("", elements, shape...), nil
 }
 
 // rounded bounds what Go's allocator takes for size bytes: a size class, or whole pages.

@@ -1,13 +1,12 @@
 package wire
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
 
-	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/internal/oip"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -51,7 +50,7 @@ func (e *encoder) describe(list tensor.List, depth int) ([]value, error) {
 		if err := t.Err(); err != nil {
 			return nil, err
 		}
-		v, err := value{Datatype: datatypes[t.Type()], Shape: t.Shape()}, error(nil)
+		v, err := value{Datatype: oip.Datatype(t.Type()), Shape: t.Shape()}, error(nil)
 		if depth == 0 {
 			v.Name = t.Name()
 		}
@@ -64,10 +63,7 @@ func (e *encoder) describe(list tensor.List, depth int) ([]value, error) {
 			keys, elements, _ := tensor.Entries(t)
 			v.Items, err = e.describe(tensor.List{keys, elements}, depth+1)
 		default:
-			size := len(t.Bytes())
-			for _, s := range layout.Strings(t) {
-				size += lengthBytes + len(s)
-			}
+			size := oip.RawSize(t)
 			v.Parameters.Size = &size
 			e.arrays, e.size = append(e.arrays, t), e.size+size
 		}
@@ -79,17 +75,10 @@ func (e *encoder) describe(list tensor.List, depth int) ([]value, error) {
 	return values, nil
 }
 
-// lengthBytes is the size of the length before each string.
-const lengthBytes = 4
-
-// message relies on every supported platform being little-endian, as the protocol is.
 func (e *encoder) message(header []byte) Message {
 	body := slices.Grow(header, e.size)
 	for _, t := range e.arrays {
-		body = append(body, t.Bytes()...)
-		for _, s := range layout.Strings(t) {
-			body = append(binary.LittleEndian.AppendUint32(body, uint32(len(s))), s...)
-		}
+		body = oip.AppendRaw(body, t)
 	}
 	m := newMessage(body)
 	m.Header[LengthHeader] = []string{strconv.Itoa(len(header))}
@@ -97,7 +86,7 @@ func (e *encoder) message(header []byte) Message {
 }
 
 // marshal cannot fail, since these types hold only strings, integers and booleans.
-func marshal[T document | request | metadata](v T) []byte {
+func marshal[T document | request | oip.Metadata](v T) []byte {
 	text, _ := json.Marshal(v)
 	return text
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/ortlane/ortlane/internal/compare"
 	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/internal/oip"
 	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -103,7 +104,7 @@ func TestVersion1Datatypes(t *testing.T) {
 	byONNXCode := strings.Fields(`NONE FP32 UINT8 INT8 UINT16 INT16 INT32 INT64 BYTES BOOL FP16 FP64 UINT32 UINT64 COMPLEX64 COMPLEX128
 		BF16 FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ UINT4 INT4 FLOAT4E2M1 FLOAT8E8M0 UINT2 INT2`)
 	for code, want := range byONNXCode {
-		if got := datatypes[tensor.Type(code)]; got != want {
+		if got := oip.Datatype(tensor.Type(code)); got != want {
 			t.Errorf("type %d is %q, want %q", code, got, want)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/table"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -183,7 +184,7 @@ func (r *Reader) input(s table.Source) (_ tensor.Tensor, column int, _ error) {
 			shape = r.schema.RowShape(s.Spec)
 		}
 	}
-	b := format.NewBuilder(s.Spec.Type, len(s.Columns)*len(first.row))
+	b := element.NewBuilder(s.Spec.Type, len(s.Columns)*len(first.row))
 	if slices.Contains(shape, 0) {
 		return b.Tensor(s.Spec.Name, shape), 0, nil
 	}

@@ -5,8 +5,8 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 
-	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/table"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -54,9 +54,9 @@ func leafOf(typ tensor.Type) parquet.Node {
 		return parquet.Leaf(parquet.BooleanType)
 	case typ == tensor.Float64:
 		return parquet.Leaf(parquet.DoubleType)
-	case format.IsFloat(typ):
+	case element.IsFloat(typ):
 		return parquet.Leaf(parquet.FloatType)
-	case format.IsSigned(typ):
+	case element.IsSigned(typ):
 		return parquet.Int(max(typ.Bits(), 8))
 	}
 	return parquet.Uint(max(typ.Bits(), 8))
@@ -72,13 +72,13 @@ func valuesOf(t tensor.Tensor) func(i int) parquet.Value {
 	case typ == tensor.Bool:
 		return func(i int) parquet.Value { return parquet.BooleanValue(data[i] != 0) }
 	case typ == tensor.Float64:
-		return func(i int) parquet.Value { return parquet.DoubleValue(format.FloatAt(typ, data, i)) }
-	case format.IsFloat(typ):
-		return func(i int) parquet.Value { return parquet.FloatValue(float32(format.FloatAt(typ, data, i))) }
+		return func(i int) parquet.Value { return parquet.DoubleValue(element.FloatAt(typ, data, i)) }
+	case element.IsFloat(typ):
+		return func(i int) parquet.Value { return parquet.FloatValue(float32(element.FloatAt(typ, data, i))) }
 	case typ.Bits() == 64:
-		return func(i int) parquet.Value { return parquet.Int64Value(format.IntAt(typ, data, i)) }
-	case format.IsSigned(typ):
-		return func(i int) parquet.Value { return parquet.Int32Value(int32(format.IntAt(typ, data, i))) }
+		return func(i int) parquet.Value { return parquet.Int64Value(element.IntAt(typ, data, i)) }
+	case element.IsSigned(typ):
+		return func(i int) parquet.Value { return parquet.Int32Value(int32(element.IntAt(typ, data, i))) }
 	}
-	return func(i int) parquet.Value { return parquet.Int32Value(int32(format.UintAt(typ, data, i))) }
+	return func(i int) parquet.Value { return parquet.Int32Value(int32(element.UintAt(typ, data, i))) }
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/parquet-go/parquet-go"
 	pf "github.com/parquet-go/parquet-go/format"
 
-	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
-	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
+	"github.com/ortlane/ortlane/internal/element"
+	"github.com/ortlane/ortlane/internal/jsontensor"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -93,12 +93,12 @@ func decimal(leaf parquet.Node, v parquet.Value) string {
 }
 
 // addTo adds v, a value of c, to an input.
-func (c *column) addTo(b *format.Builder, v parquet.Value, missingAsNaN bool) error {
+func (c *column) addTo(b *element.Builder, v parquet.Value, missingAsNaN bool) error {
 	switch {
 	case v.IsNull():
 		return b.Missing("null", missingAsNaN)
 	case c.kind == kindText && !utf8.Valid(v.ByteArray()):
-		return fmt.Errorf("%s is not UTF-8", format.Quote(string(v.ByteArray())))
+		return fmt.Errorf("%s is not UTF-8", element.Quote(string(v.ByteArray())))
 	case c.kind == kindText:
 		return b.Text(string(v.ByteArray()))
 	case c.kind == kindDecimal:
@@ -144,9 +144,9 @@ func (c *column) json(v parquet.Value) string {
 		return decimal(c.leaf, v)
 	case c.kind == kindFloat || c.kind == kindHalf:
 		f, bits := float(v)
-		return string(jsonl.AppendFloat(nil, f, bits))
+		return string(jsontensor.AppendFloat(nil, f, bits))
 	case c.kind == kindText && utf8.Valid(v.ByteArray()):
-		return string(jsonl.AppendString(nil, string(v.ByteArray())))
+		return string(jsontensor.AppendString(nil, string(v.ByteArray())))
 	}
 	return strconv.Quote(otherText(c.leaf, v))
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/parquet-go/parquet-go"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
-	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/table"
+	"github.com/ortlane/ortlane/internal/jsontensor"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -120,7 +120,7 @@ func (w *Writer) addCell(c table.Column, cell tensor.Tensor) error {
 	case cell.IsNone():
 		w.addSingle(parquet.NullValue())
 	case !c.IsPlain():
-		w.addText(string(jsonl.AppendValue(nil, cell)), false)
+		w.addText(string(jsontensor.AppendValue(nil, cell)), false)
 	case cell.Rank() != len(c.Spec.Shape):
 		return fmt.Errorf("the output %v lacks the rank that the model declares; write JSON Lines", cell)
 	default:

@@ -53,7 +53,7 @@ var lines = [][2]string{
 	{`{"x": [[1, 2], [3]]}`, "ragged"},
 	{`{"x": [1, [2]]}`, "ragged"},
 	{`{"x": [[1], 2]}`, "ragged"},
-	{`{"x": [1, 2`, "the line ends"},
+	{`{"x": [1, 2`, "the text ends"},
 	{`{"x": [1, 2,]}`, "expected a value at byte 13"},
 	{`{"x": [1, 2]} {"x": [1, 2]}`, "nothing more"},
 	{`{"x": [1, null]}`, "--missing-as-nan"},

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
+	"github.com/ortlane/ortlane/internal/jsontensor"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -48,7 +50,7 @@ func (r *Reader) Read() (format.Record, error) {
 		if r.line == 1 && r.opensDocument(text) {
 			return format.Record{}, errors.New("it is indented JSON, not one request a line; jq -c '.[]' converts an array of requests, and jq -c . a single one")
 		}
-		record.Err = r.parse(text, &record)
+		record.Err = withCure(r.parse(text, &record))
 		if record.Err != nil {
 			record.Tensors, record.Kept = nil, r.keptFields(text)
 		}
@@ -58,12 +60,12 @@ func (r *Reader) Read() (format.Record, error) {
 
 // keptFields reads a bad line again, since its id may come after the fault.
 func (r *Reader) keptFields(text string) (kept []format.Field) {
-	d := decoder{scanner{text: text}, r.schema}
-	if len(r.schema.Keep) == 0 || d.peek() != '{' {
+	d := newDecoder(text, r.schema)
+	if len(r.schema.Keep) == 0 || d.Peek() != '{' {
 		return nil
 	}
-	_ = d.object(func(name string) error { // The line has its error already.
-		value, err := d.copyValue(nil, 0)
+	_ = d.Object(func(name string) error { // The line has its error already.
+		value, err := d.CopyValue(nil, 0)
 		seen := slices.ContainsFunc(kept, func(f format.Field) bool { return f.Name == name })
 		if err == nil && !seen && slices.Contains(r.schema.Keep, name) {
 			kept = append(kept, format.Field{Name: strings.Clone(name), JSON: string(value)})
@@ -84,9 +86,9 @@ func (r *Reader) opensDocument(line string) bool {
 }
 
 func (r *Reader) parse(text string, record *format.Record) error {
-	d := decoder{scanner{text: text}, r.schema}
+	d := newDecoder(text, r.schema)
 	input := func(spec tensor.Spec) error {
-		t, err := d.value(spec)
+		t, err := d.Value(spec)
 		if err != nil {
 			return fmt.Errorf("input %q: %w", spec.Name, err)
 		}
@@ -94,18 +96,18 @@ func (r *Reader) parse(text string, record *format.Record) error {
 		return nil
 	}
 	var err error
-	switch d.peek() {
+	switch d.Peek() {
 	case '{':
-		err = d.object(func(name string) error {
+		err = d.Object(func(name string) error {
 			at := slices.IndexFunc(r.schema.Inputs, func(s tensor.Spec) bool { return s.Name == name })
-			if err := r.other(&d, name, at >= 0, record); err != nil || at < 0 {
+			if err := r.other(d, name, at >= 0, record); err != nil || at < 0 {
 				return err
 			}
 			return input(r.schema.Inputs[at])
 		})
 	case '[':
 		sole, ok := r.schema.Sole()
-		if ahead := d.scanner; ahead.take('[') && ahead.peek() == '{' && sole.Elem == nil {
+		if ahead := d.Scanner; ahead.Take('[') && ahead.Peek() == '{' && sole.Elem == nil {
 			return errors.New("expected one object a line, got an array of them; jq -c '.[]' converts it")
 		}
 		if !ok {
@@ -113,35 +115,55 @@ func (r *Reader) parse(text string, record *format.Record) error {
 		}
 		err = input(sole)
 	default:
-		return fmt.Errorf("%w; for CSV, give --input-format csv", d.expected("a JSON object"))
+		return fmt.Errorf("%w; for CSV, give --input-format csv", d.Expected("a JSON object"))
 	}
 	if err != nil {
 		return err
 	}
-	return d.end()
+	return d.End()
 }
 
 // other deals with a member as far as it is not an input. It leaves an input's value unread.
-func (r *Reader) other(d *decoder, name string, isInput bool, record *format.Record) error {
+func (r *Reader) other(d *jsontensor.Decoder, name string, isInput bool, record *format.Record) error {
 	keep := slices.Contains(r.schema.Keep, name)
 	switch {
 	case isInput && !keep:
 		return nil
 	case !keep && !slices.Contains(r.schema.Ignore, name):
-		return fmt.Errorf("the model has no input %s, only %s; name other fields in --keep or --ignore", format.Quote(name), format.Names(r.schema.Inputs))
+		return fmt.Errorf("the model has no input %s, only %s; name other fields in --keep or --ignore", element.Quote(name), format.Names(r.schema.Inputs))
 	case slices.ContainsFunc(record.Kept, func(f format.Field) bool { return f.Name == name }):
-		return fmt.Errorf("the field %s is given twice", format.Quote(name))
+		return fmt.Errorf("the field %s is given twice", element.Quote(name))
 	}
-	start := d.at
-	value, err := d.copyValue(nil, 0)
+	start := d.At
+	value, err := d.CopyValue(nil, 0)
 	if err != nil {
-		return fmt.Errorf("field %s: %w", format.Quote(name), err)
+		return fmt.Errorf("field %s: %w", element.Quote(name), err)
 	}
 	if keep {
 		record.Kept = append(record.Kept, format.Field{Name: strings.Clone(name), JSON: string(value)})
 	}
 	if isInput {
-		d.at = start
+		d.At = start
 	}
 	return nil
+}
+
+// ParseValue reads text as the value of one input.
+func ParseValue(text string, spec tensor.Spec, schema format.Schema) (tensor.Tensor, error) {
+	t, err := newDecoder(text, schema).Whole(spec)
+	return t, withCure(err)
+}
+
+func newDecoder(text string, schema format.Schema) *jsontensor.Decoder {
+	return &jsontensor.Decoder{Scanner: jsontensor.Scanner{Text: text}, Rules: schema}
+}
+
+func withCure(err error) error {
+	switch {
+	case errors.Is(err, jsontensor.ErrEnds):
+		return fmt.Errorf("%w; each request must be whole on one line, as jq -c writes it", err)
+	case errors.Is(err, jsontensor.ErrEncoding):
+		return fmt.Errorf("%w; save the file as UTF-8, or give its --encoding", err)
+	}
+	return err
 }

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -97,7 +98,7 @@ func (a *array) convert(raw []byte, spec tensor.Spec, shape []int) (tensor.Tenso
 		return tensor.FromBytes(spec.Name, a.typ, raw, shape...), nil
 	}
 	count := len(raw) / a.itemSize
-	b := format.NewBuilder(spec.Type, count)
+	b := element.NewBuilder(spec.Type, count)
 	for i := range count {
 		var err error
 		if a.typ == tensor.String {

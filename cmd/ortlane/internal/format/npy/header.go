@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -100,7 +100,7 @@ func readHeader(r io.Reader) (header, error) {
 func parseHeader(text string) (h header, err error) {
 	descr, order, shape := descrField.FindStringSubmatch(text), orderField.FindStringSubmatch(text), shapeField.FindStringSubmatch(text)
 	if descr == nil || order == nil || shape == nil {
-		return h, fmt.Errorf("its header is damaged: %s", format.Quote(text))
+		return h, fmt.Errorf("its header is damaged: %s", element.Quote(text))
 	}
 	if err := h.parseType(descr[1]); err != nil {
 		return h, err
@@ -109,7 +109,7 @@ func parseHeader(text string) (h header, err error) {
 		dim, err := strconv.Atoi(field)
 		h.shape = append(h.shape, dim)
 		if err != nil || len(h.shape) > maxRank {
-			return h, fmt.Errorf("its shape %s is too large", format.Quote(shape[1]))
+			return h, fmt.Errorf("its shape %s is too large", element.Quote(shape[1]))
 		}
 	}
 	h.fortran = order[1] == "True" && len(h.shape) > 1
@@ -121,7 +121,7 @@ func parseHeader(text string) (h header, err error) {
 	if len(h.shape) > 0 && h.shape[0] == 0 {
 		return h, nil // no rows, of any size
 	}
-	return h, format.CheckEmpty(h.shape)
+	return h, element.CheckEmpty(h.shape)
 }
 
 func (h *header) parseType(descr string) error {
@@ -133,7 +133,7 @@ func (h *header) parseType(descr string) error {
 	for typ, known := range codes {
 		if known == code {
 			h.typ, h.itemSize, h.unit = typ, typ.ByteSize(1), typ.ByteSize(1)
-			if format.IsComplex(typ) {
+			if element.IsComplex(typ) {
 				h.unit /= 2
 			}
 			return nil
@@ -143,7 +143,7 @@ func (h *header) parseType(descr string) error {
 	case code[0] == 'O':
 		return errors.New("it holds pickled Python objects, which are never loaded; save array.astype(str) or a numeric array")
 	case code[0] != 'U' && code[0] != 'S' || err != nil || length == 0:
-		return fmt.Errorf("its dtype %s has no ONNX counterpart; convert it with astype", format.Quote(descr))
+		return fmt.Errorf("its dtype %s has no ONNX counterpart; convert it with astype", element.Quote(descr))
 	default:
 		h.typ, h.unit = tensor.String, 1
 		if code[0] == 'U' {

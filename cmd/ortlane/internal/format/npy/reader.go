@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -68,7 +69,7 @@ func NewReader(sources []Source, schema format.Schema, whole bool) (_ *Reader, e
 
 func (f *feed) plan(schema format.Schema, whole bool) error {
 	spec := f.Spec
-	if spec.Elem != nil || (f.typ == tensor.String) != (spec.Type == tensor.String) || format.IsComplex(f.typ) && !format.IsComplex(spec.Type) {
+	if spec.Elem != nil || (f.typ == tensor.String) != (spec.Type == tensor.String) || element.IsComplex(f.typ) && !element.IsComplex(spec.Type) {
 		return fmt.Errorf("an array of %v cannot be converted for %v", f.typ, spec)
 	}
 	fits := func(shape []int) bool {

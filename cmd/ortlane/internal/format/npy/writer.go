@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -42,9 +43,9 @@ func NewWriter(out io.Writer, rewrite io.WriterAt, spec tensor.Spec, batchFirst 
 	case codes[typ] != "" || typ == tensor.String:
 	case typ.Bits() == 0:
 		return nil, fmt.Errorf("the output %v is not a tensor, and .npy cannot hold it; write JSON Lines, or choose others with --outputs", spec)
-	case format.IsFloat(typ):
+	case element.IsFloat(typ):
 		w.stored = tensor.Float32
-	case format.IsSigned(typ):
+	case element.IsSigned(typ):
 		w.stored = tensor.Int8
 	default:
 		w.stored = tensor.Uint8
@@ -104,8 +105,8 @@ func (w *Writer) catchUp(row []int) error {
 		return nil
 	}
 	filler := tensor.Zeros("", w.stored, w.row...)
-	if format.IsFloat(w.stored) {
-		b := format.NewBuilder(w.stored, filler.Len())
+	if element.IsFloat(w.stored) {
+		b := element.NewBuilder(w.stored, filler.Len())
 		for range filler.Len() {
 			_ = b.Float(math.NaN()) // every stored type has one
 		}
@@ -130,7 +131,7 @@ func (w *Writer) put(t tensor.Tensor, rows int) error {
 			data = append(binary.AppendUvarint(data, uint64(len(text))), text...)
 		}
 	case w.stored != t.Type():
-		b := format.NewBuilder(w.stored, t.Len())
+		b := element.NewBuilder(w.stored, t.Len())
 		for i := range t.Len() {
 			if err := b.Append(t.Type(), data, i); err != nil {
 				return err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/table"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -66,7 +67,7 @@ func (r *Reader) start() error {
 		case isRow:
 			r.plan, err = r.planByPosition(len(line.cells))
 		case r.isTitle(line):
-			err = table.MissingError{Err: fmt.Errorf("%s is not a header", format.Quote(strings.TrimSpace(line.text)))}
+			err = table.MissingError{Err: fmt.Errorf("%s is not a header", element.Quote(strings.TrimSpace(line.text)))}
 		default:
 			r.plan, err = table.Match(table.Header{Names: line.cells}, r.schema, r.options.Columns)
 		}
@@ -128,7 +129,7 @@ func (r *Reader) isRow(line topLine) (bool, error) {
 		return false, nil
 	// Data frames name columns 0, 1, 2…, or by other numbers, and leave the cell above their index empty.
 	case len(counting) > 1, isData && line.cells[0] == "", sole.Type == tensor.String && fits:
-		return false, fmt.Errorf("%s may be a header or a row; give --header yes or --header no", format.Quote(strings.TrimSpace(line.text)))
+		return false, fmt.Errorf("%s may be a header or a row; give --header yes or --header no", element.Quote(strings.TrimSpace(line.text)))
 	}
 	return isData, nil
 }

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/text/width"
 
-	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
 )
 
 var (
@@ -121,13 +121,13 @@ func (n *notation) plain(cell string) (string, error) {
 	case n.isOpen() && n.pointByDefault && strings.Contains(cell, "."):
 		chosen, n.assumed = '.', cell
 	default:
-		return "", fmt.Errorf("%s may mean %s or %s; give --decimal point or --decimal comma", format.Quote(cell), point, comma)
+		return "", fmt.Errorf("%s may mean %s or %s; give --decimal point or --decimal comma", element.Quote(cell), point, comma)
 	}
 	if chosen == ',' {
 		point = comma
 	}
 	if point == "" {
-		return "", fmt.Errorf("%s is not a number with the decimal mark %q", format.Quote(cell), chosen)
+		return "", fmt.Errorf("%s is not a number with the decimal mark %q", element.Quote(cell), chosen)
 	}
 	return point, nil
 }

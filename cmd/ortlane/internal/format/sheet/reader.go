@@ -13,6 +13,8 @@ import (
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/table"
+	"github.com/ortlane/ortlane/internal/element"
+	"github.com/ortlane/ortlane/internal/jsontensor"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -95,7 +97,7 @@ func (r *Reader) Read() (format.Record, error) {
 		record.Err = r.fill(&record, next.cells)
 	}
 	if r.notation.misled() {
-		return format.Record{}, fmt.Errorf("line %d: there are decimal commas, but above them %s was read with a decimal point; give --decimal comma or --decimal point", next.line, format.Quote(r.notation.assumed))
+		return format.Record{}, fmt.Errorf("line %d: there are decimal commas, but above them %s was read with a decimal point; give --decimal comma or --decimal point", next.line, element.Quote(r.notation.assumed))
 	}
 	if record.Err != nil {
 		record.Tensors = nil
@@ -141,10 +143,10 @@ func (r *Reader) fill(record *format.Record, cells []string) error {
 		return errors.New("the row repeats the header")
 	}
 	for i, column := range r.plan.Kept {
-		if err := format.NewBuilder(tensor.String, 0).Text(cells[column]); err != nil {
+		if err := element.NewBuilder(tensor.String, 0).Text(cells[column]); err != nil {
 			return fmt.Errorf("%s: %w", r.plan.Describe(column), err)
 		}
-		record.Kept = append(record.Kept, format.Field{Name: r.schema.Keep[i], JSON: string(jsonl.AppendString(nil, cells[column]))})
+		record.Kept = append(record.Kept, format.Field{Name: r.schema.Keep[i], JSON: string(jsontensor.AppendString(nil, cells[column]))})
 	}
 	r.learn(cells)
 	for _, s := range r.plan.Sources {
@@ -169,12 +171,12 @@ func (r *Reader) input(s table.Source, cells []string) (_ tensor.Tensor, column 
 		column = s.Columns[0]
 		cell := strings.TrimSpace(cells[column])
 		if !strings.HasPrefix(cell, "[") && !strings.HasPrefix(cell, "{") {
-			return tensor.Tensor{}, column, fmt.Errorf("expected a JSON array for %v, got %s; if the features are in several columns, name them in --columns", s.Spec, format.Quote(cell))
+			return tensor.Tensor{}, column, fmt.Errorf("expected a JSON array for %v, got %s; if the features are in several columns, name them in --columns", s.Spec, element.Quote(cell))
 		}
 		t, err := jsonl.ParseValue(cell, s.Spec, r.schema)
 		return t, column, err
 	}
-	b := format.NewBuilder(s.Spec.Type, len(s.Columns))
+	b := element.NewBuilder(s.Spec.Type, len(s.Columns))
 	for _, column := range s.Columns {
 		if err := r.element(b, cells[column]); err != nil {
 			return tensor.Tensor{}, column, err
@@ -183,7 +185,7 @@ func (r *Reader) input(s table.Source, cells []string) (_ tensor.Tensor, column 
 	return b.Tensor(s.Spec.Name, s.Shape), 0, nil
 }
 
-func (r *Reader) element(b *format.Builder, cell string) error {
+func (r *Reader) element(b *element.Builder, cell string) error {
 	if b.Type() == tensor.String {
 		return b.Text(cell)
 	}
@@ -192,7 +194,7 @@ func (r *Reader) element(b *format.Builder, cell string) error {
 	case "":
 		return b.Missing("an empty cell", r.schema.MissingAsNaN)
 	case "NA", "N/A", "n/a", "#N/A", "NULL", "null", `\N`:
-		return b.Missing(format.Quote(cell), r.schema.MissingAsNaN)
+		return b.Missing(element.Quote(cell), r.schema.MissingAsNaN)
 	}
 	text, err := r.notation.plain(cell)
 	if err != nil && r.notation.isOpen() {

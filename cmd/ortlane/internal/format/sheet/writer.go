@@ -14,8 +14,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
-	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/table"
+	"github.com/ortlane/ortlane/internal/element"
+	"github.com/ortlane/ortlane/internal/jsontensor"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -101,7 +102,7 @@ func (w *Writer) add(cell tensor.Tensor, width int) error {
 	case cell.IsNone():
 		w.row = append(w.row, make([]string, max(width, 1))...)
 	case width == 0:
-		w.row = append(w.row, string(jsonl.AppendValue(nil, cell)))
+		w.row = append(w.row, string(jsontensor.AppendValue(nil, cell)))
 	case cell.Len() != width:
 		return fmt.Errorf("the output %v lacks the shape that the model declares; write JSON Lines", cell)
 	case cell.Type() == tensor.String:
@@ -122,12 +123,12 @@ func numberAt(typ tensor.Type, data []byte, i int) string {
 	switch {
 	case typ == tensor.Bool:
 		return strconv.FormatBool(data[i] != 0)
-	case format.IsSigned(typ):
-		return strconv.FormatInt(format.IntAt(typ, data, i), 10)
-	case !format.IsFloat(typ):
-		return strconv.FormatUint(format.UintAt(typ, data, i), 10)
+	case element.IsSigned(typ):
+		return strconv.FormatInt(element.IntAt(typ, data, i), 10)
+	case !element.IsFloat(typ):
+		return strconv.FormatUint(element.UintAt(typ, data, i), 10)
 	}
-	f := format.FloatAt(typ, data, i)
+	f := element.FloatAt(typ, data, i)
 	if math.IsInf(f, 1) {
 		return "Inf" // A spreadsheet takes +Inf for a formula.
 	}
@@ -142,7 +143,7 @@ func (w *Writer) asText(text string) string {
 	}
 	if !w.noted && w.options.Note != nil {
 		w.noted = true
-		w.options.Note(fmt.Sprintf("text such as %s gets an apostrophe before it, so that no spreadsheet runs it; --verbatim leaves it as it is", format.Quote(text)))
+		w.options.Note(fmt.Sprintf("text such as %s gets an apostrophe before it, so that no spreadsheet runs it; --verbatim leaves it as it is", element.Quote(text)))
 	}
 	return "'" + text
 }

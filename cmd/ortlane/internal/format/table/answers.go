@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -40,7 +41,7 @@ func NewLayout(outputs []tensor.Spec, batchAxes map[string]int) Layout {
 
 // IsPlain reports whether a cell is a tensor of a known rank, of real numbers, booleans or strings.
 func (c Column) IsPlain() bool {
-	return c.Spec.Elem == nil && !c.Spec.AnyRank && !format.IsComplex(c.Spec.Type)
+	return c.Spec.Elem == nil && !c.Spec.AnyRank && !element.IsComplex(c.Spec.Type)
 }
 
 // Rows calls write with the cells of each row of an answer. Those of a failed request are None.
@@ -100,7 +101,7 @@ func rowOf(t tensor.Tensor, row int) tensor.Tensor {
 		texts := layout.Strings(t)
 		return tensor.New(t.Name(), texts[row*width:][:width], shape...)
 	case typ.Bits() < 8: // A row may start inside a byte.
-		b := format.NewBuilder(typ, width)
+		b := element.NewBuilder(typ, width)
 		for i := range width {
 			_ = b.Append(typ, t.Bytes(), row*width+i) // a type holds its own values
 		}
@@ -123,7 +124,7 @@ func CheckNames(names []string) error {
 	seen := map[string]bool{}
 	for _, name := range names {
 		if seen[name] {
-			return fmt.Errorf("two columns of the answers would be named %s; leave one out of --keep or --outputs, or write JSON Lines", format.Quote(name))
+			return fmt.Errorf("two columns of the answers would be named %s; leave one out of --keep or --outputs, or write JSON Lines", element.Quote(name))
 		}
 		seen[name] = true
 	}

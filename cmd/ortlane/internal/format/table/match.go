@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -51,7 +52,7 @@ func labelsRows(name string) bool {
 // Describe names a column for a message.
 func (p *Plan) Describe(column int) string {
 	if column < len(p.Header) && p.Header[column] != "" {
-		return "column " + format.Quote(p.Header[column])
+		return "column " + element.Quote(p.Header[column])
 	}
 	return "column " + strconv.Itoa(column+1)
 }
@@ -69,7 +70,7 @@ func Find(header []string, name string) (int, error) {
 		matches := func(cell string) bool { return form(cell) == wanted }
 		if at := slices.IndexFunc(header, matches); at >= 0 {
 			if slices.ContainsFunc(header[at+1:], matches) {
-				return -1, fmt.Errorf("more than one column is named %s; rename the others", format.Quote(name))
+				return -1, fmt.Errorf("more than one column is named %s; rename the others", element.Quote(name))
 			}
 			return at, nil
 		}
@@ -90,7 +91,7 @@ func findAll(header, names []string) ([]int, error) {
 			return nil, err
 		}
 		if columns[i] < 0 {
-			return nil, MissingError{fmt.Errorf("there is no column %s among %s", format.Quote(name), format.List(header))}
+			return nil, MissingError{fmt.Errorf("there is no column %s among %s", element.Quote(name), format.List(header))}
 		}
 	}
 	return columns, nil
@@ -195,7 +196,7 @@ func Match(h Header, schema format.Schema, chosen []string) (*Plan, error) {
 			p.Sources = append(p.Sources, byNumber)
 		case orderFits && (own < 0 || width > 1):
 			if at := slices.IndexFunc(names, labelsRows); at >= 0 {
-				return nil, fmt.Errorf("the column %s may label the rows or be a feature of %v; set it aside with --keep or --ignore, or list the features in --columns", format.Quote(names[at]), spec)
+				return nil, fmt.Errorf("the column %s may label the rows or be a feature of %v; set it aside with --keep or --ignore, or list the features in --columns", element.Quote(names[at]), spec)
 			}
 			p.Sources = append(p.Sources, inOrder)
 			if len(names) > 1 {

@@ -1,8 +1,12 @@
-package format
+// Package element builds tensors from elements of any type, and reads them out again.
+package element
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math"
+	"slices"
+	"unicode/utf8"
 
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -64,4 +68,24 @@ func (b *Builder) Append(typ tensor.Type, data []byte, i int) error {
 		return nil
 	}
 	return b.Uint(UintAt(typ, data, i))
+}
+
+// maxEmptyRows bounds the axes of a tensor without elements, which no file's size bounds.
+const maxEmptyRows = 1 << 20
+
+// CheckEmpty refuses a shape that has no elements but would take very long to run or print.
+func CheckEmpty(shape []int) error {
+	rows, err := tensor.Count(slices.DeleteFunc(slices.Clone(shape), func(size int) bool { return size == 0 }))
+	if slices.Contains(shape, 0) && (err != nil || rows > maxEmptyRows) {
+		return fmt.Errorf("the shape %v is empty, and its other axes are above the limit of %d in all", shape, maxEmptyRows)
+	}
+	return nil
+}
+
+// Quote quotes the start of a value for a message.
+func Quote(text string) string {
+	if utf8.RuneCountInString(text) > 60 {
+		return fmt.Sprintf("%.60q…", text)
+	}
+	return fmt.Sprintf("%q", text)
 }

@@ -1,4 +1,4 @@
-package jsonl
+package jsontensor
 
 import (
 	"cmp"
@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
+	"github.com/ortlane/ortlane/internal/element"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -15,30 +15,52 @@ const maxDepth = 64
 
 var errTooDeep = fmt.Errorf("the value is nested more than %d deep", maxDepth)
 
-// ParseValue reads text as the value of one input.
-func ParseValue(text string, spec tensor.Spec, schema format.Schema) (tensor.Tensor, error) {
-	d := decoder{scanner{text: text}, schema}
-	t, err := d.value(spec)
+// Rules say what a source of text may leave out.
+type Rules interface {
+	// RowWidth returns the elements that a value of spec is likely to have, or -1.
+	RowWidth(spec tensor.Spec) int
+	// Fit completes the shape of nested arrays.
+	Fit(spec tensor.Spec, shape []int) []int
+	// Null adds an element for null, or refuses.
+	Null(b *element.Builder) error
+}
+
+// Strict lets a text leave out nothing.
+type Strict struct{}
+
+// RowWidth implements [Rules].
+func (Strict) RowWidth(tensor.Spec) int { return -1 }
+
+// Fit implements [Rules].
+func (Strict) Fit(_ tensor.Spec, shape []int) []int { return shape }
+
+// Null implements [Rules].
+func (Strict) Null(b *element.Builder) error { return fmt.Errorf("expected %v, got null", b.Type()) }
+
+// Decoder reads values as their specs direct.
+type Decoder struct {
+	Scanner
+	Rules Rules
+}
+
+// Whole reads a value that must be all of the text.
+func (d *Decoder) Whole(spec tensor.Spec) (tensor.Tensor, error) {
+	t, err := d.Value(spec)
 	if err != nil {
 		return t, err
 	}
-	return t, d.end()
+	return t, d.End()
 }
 
-// decoder reads values as their specs direct.
-type decoder struct {
-	scanner
-	schema format.Schema
-}
-
-func (d *decoder) value(spec tensor.Spec) (tensor.Tensor, error) {
+// Value reads the next value.
+func (d *Decoder) Value(spec tensor.Spec) (tensor.Tensor, error) {
 	switch {
-	case spec.Optional && d.takeNull():
+	case spec.Optional && d.TakeNull():
 		return tensor.None(spec.Name), nil
 	case spec.Type == tensor.SequenceType && spec.Elem != nil:
 		var items tensor.List
-		err := d.list('[', ']', func() error {
-			item, err := d.value(*spec.Elem)
+		err := d.List('[', ']', func() error {
+			item, err := d.Value(*spec.Elem)
 			items = append(items, item)
 			return err
 		})
@@ -48,13 +70,13 @@ func (d *decoder) value(spec tensor.Spec) (tensor.Tensor, error) {
 	case spec.Type != tensor.String && spec.Type.Bits() == 0:
 		return tensor.Tensor{}, fmt.Errorf("its type, %v, cannot be read", spec.Type)
 	}
-	// The line's length bounds the room, whatever the model declares.
-	a := array{decoder: d, rank: -1, elements: format.NewBuilder(spec.Type, min(d.schema.RowWidth(spec), len(d.text)))}
+	// The text's length bounds the room, whatever the model declares.
+	a := array{Decoder: d, rank: -1, elements: element.NewBuilder(spec.Type, min(d.Rules.RowWidth(spec), len(d.Text)))}
 	var err error
-	if d.peek() == '{' {
+	if d.Peek() == '{' {
 		err = a.readShaped()
 	} else if err = a.read(0); err == nil {
-		a.shape = d.schema.Fit(spec, a.shape)
+		a.shape = d.Rules.Fit(spec, a.shape)
 	}
 	if err != nil {
 		return tensor.Tensor{}, err
@@ -63,12 +85,12 @@ func (d *decoder) value(spec tensor.Spec) (tensor.Tensor, error) {
 	return t, t.Err()
 }
 
-func (d *decoder) entries(spec tensor.Spec) (tensor.Tensor, error) {
-	keys, values := format.NewBuilder(spec.Key, 0), format.NewBuilder(spec.Elem.Type, 0)
+func (d *Decoder) entries(spec tensor.Spec) (tensor.Tensor, error) {
+	keys, values := element.NewBuilder(spec.Key, 0), element.NewBuilder(spec.Elem.Type, 0)
 	seen := map[string]bool{}
-	err := d.object(func(key string) error {
+	err := d.Object(func(key string) error {
 		if seen[key] {
-			return fmt.Errorf("the key %s is given twice", format.Quote(key))
+			return fmt.Errorf("the key %s is given twice", element.Quote(key))
 		}
 		seen[key] = true
 		if err := keys.Text(key); err != nil {
@@ -80,33 +102,33 @@ func (d *decoder) entries(spec tensor.Spec) (tensor.Tensor, error) {
 	return tensor.NewMap(spec.Name, keys.Tensor("", shape), values.Tensor("", shape)), err
 }
 
-func (d *decoder) element(b *format.Builder) error {
+func (d *Decoder) element(b *element.Builder) error {
 	typ := b.Type()
-	if d.takeNull() {
-		return b.Missing("null", d.schema.MissingAsNaN)
+	if d.TakeNull() {
+		return d.Rules.Null(b)
 	}
-	if d.peek() != '"' && typ != tensor.String {
-		word, err := d.word()
+	if d.Peek() != '"' && typ != tensor.String {
+		word, err := d.Word()
 		if err != nil {
 			return err
 		}
 		return b.Text(word)
 	}
-	text, err := d.quoted()
+	text, err := d.Quoted()
 	if err != nil {
 		return err
 	}
 	// Writers that have only float64 quote 64-bit integers.
-	if typ == tensor.String || typ == tensor.Int64 || typ == tensor.Uint64 || format.IsComplex(typ) || format.IsFloat(typ) && isNonFinite(text) {
+	if typ == tensor.String || typ == tensor.Int64 || typ == tensor.Uint64 || element.IsComplex(typ) || element.IsFloat(typ) && isNonFinite(text) {
 		return b.Text(text)
 	}
-	return fmt.Errorf("expected %v, got the string %s", typ, format.Quote(text))
+	return fmt.Errorf("expected %v, got the string %s", typ, element.Quote(text))
 }
 
 // array reads nested arrays into a tensor.
 type array struct {
-	*decoder
-	elements *format.Builder
+	*Decoder
+	elements *element.Builder
 	shape    []int // -1 until the first array at that depth has ended
 	rank     int   // -1 until the first element or empty array
 }
@@ -114,7 +136,7 @@ type array struct {
 var errUneven = errors.New("the array is ragged: it holds values and arrays side by side")
 
 func (a *array) read(depth int) error {
-	if a.peek() != '[' {
+	if a.Peek() != '[' {
 		if err := a.element(a.elements); err != nil {
 			return err
 		}
@@ -133,11 +155,11 @@ func (a *array) read(depth int) error {
 		a.shape = append(a.shape, -1)
 	}
 	length := 0
-	if err := a.list('[', ']', func() error { length++; return a.read(depth + 1) }); err != nil {
+	if err := a.List('[', ']', func() error { length++; return a.read(depth + 1) }); err != nil {
 		return err
 	}
 	if first := a.shape[depth]; first >= 0 && first != length {
-		return fmt.Errorf("the array is ragged: axis %d has length %d, then %d; pad the rows, or give each its own line", depth, first, length)
+		return fmt.Errorf("the array is ragged: axis %d has length %d, then %d; pad the rows, or make each a request", depth, first, length)
 	}
 	a.shape[depth] = length
 	return nil
@@ -147,16 +169,16 @@ func (a *array) read(depth int) error {
 func (a *array) readShaped() error {
 	var seen []string
 	errForm := errors.New(`expected nested arrays, or an object with just "shape" and "data"`)
-	err := a.object(func(name string) error {
+	err := a.Object(func(name string) error {
 		if name != "shape" && name != "data" || slices.Contains(seen, name) {
 			return errForm
 		}
 		seen = append(seen, name)
-		return a.list('[', ']', func() error {
+		return a.List('[', ']', func() error {
 			if name == "data" {
 				return a.element(a.elements)
 			}
-			word, _ := a.word() // none is no size either
+			word, _ := a.Word() // none is no size either
 			size, err := strconv.Atoi(word)
 			a.shape = append(a.shape, size)
 			if err != nil || size < 0 || len(a.shape) > maxDepth {
@@ -168,5 +190,5 @@ func (a *array) readShaped() error {
 	if err == nil && len(seen) < 2 {
 		return errForm
 	}
-	return cmp.Or(err, format.CheckEmpty(a.shape))
+	return cmp.Or(err, element.CheckEmpty(a.shape))
 }

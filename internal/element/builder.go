@@ -1,4 +1,4 @@
-package format
+package element
 
 import (
 	"encoding/binary"
