@@ -49,8 +49,10 @@ type Precision int
 const (
 	// PrecisionExact runs the model as its file says.
 	PrecisionExact Precision = iota
-	// PrecisionInt8 multiplies by large float32 weights in 8-bit integers, which is faster on the CPU
-	// and changes the answers slightly. An answer still does not depend on what shared its run.
+	// PrecisionInt8 runs each MatMul and Gemm by a large, constant float32 matrix on 8-bit integers. That
+	// is faster on a processor with VNNI, and changes the answers slightly: "ortlane drift" says by how
+	// much. Each row is scaled by itself, so the model is batched and padded as before. A row that holds
+	// a NaN or an infinity gives NaN. It is for the CPU only. See [Stats.Int8Weights].
 	PrecisionInt8
 )
 
@@ -140,8 +142,8 @@ func (c *ModelConfig) validate() error {
 		other = errors.New("ModelConfig.MaxDelay and MaxRunTime cannot be negative; use 0 for none")
 	case c.Batching < BatchAuto || c.Batching > BatchOff:
 		other = fmt.Errorf("ModelConfig.Batching is %d; use BatchAuto, BatchOn or BatchOff", c.Batching)
-	case c.Precision != PrecisionExact:
-		other = fmt.Errorf("ModelConfig.Precision is %d; only PrecisionExact is available", c.Precision)
+	case c.Precision < PrecisionExact || c.Precision > PrecisionInt8:
+		other = fmt.Errorf("ModelConfig.Precision is %d; use PrecisionExact or PrecisionInt8", c.Precision)
 	}
 	return cmp.Or(other, c.Session.validate(),
 		inRange("Lanes", c.Lanes, maxLanes), inRange("Threads", c.Threads, maxThreads),

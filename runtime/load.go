@@ -98,12 +98,35 @@ func (rt *Runtime) newModel(source session.Source, cfg ModelConfig) (*Model, err
 	if err != nil {
 		return nil, err
 	}
+	if cfg.Precision == PrecisionInt8 && slices.ContainsFunc(devices, (*device.Supervisor).OnGPU) {
+		return nil, errors.New(`PrecisionInt8 runs only on the CPU; set ModelConfig.Devices to "cpu", or use PrecisionExact with a float16 export`)
+	}
 	m := &Model{runtime: rt, tracer: rt.tracer, config: cfg.clone(), devices: devices, reloading: semaphore.NewWeighted(1), leases: map[*Lease]struct{}{}}
 	m.config.Name = rt.reserveName(cfg.Name, source.Path)
 	m.logger = rt.logger.With("model", m.config.Name)
 	m.wanted, m.giveUp = context.WithCancel(rt.wanted)
 	m.open, m.stopTaking = context.WithCancel(m.wanted)
 	return m, nil
+}
+
+// openFile opens a version of the model's file, at the model's precision.
+func (m *Model) openFile(ctx context.Context, source session.Source) (*session.Model, error) {
+	source.CustomOpLibraries = m.config.Session.CustomOpLibraries
+	exact, err := session.Open(ctx, source, session.WeightOptions(m.config.Weights))
+	if err != nil || m.config.Precision == PrecisionExact {
+		return exact, err
+	}
+	defer exact.Close()
+	file, err := exact.Int8(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if done := file.Quantized(); done.Products > 0 {
+		m.logger.InfoContext(ctx, "the model runs in int8", "products", done.Products, "weights", done.Weights, "bytes", file.WeightBytes(), "bytes_before", exact.WeightBytes())
+	} else {
+		m.logger.WarnContext(ctx, "PrecisionInt8 changes nothing: the model has no MatMul or Gemm by a large, constant float32 matrix")
+	}
+	return file, nil
 }
 
 // reserveName returns the chosen name or, without one, a name from path that no other model has. forget frees it.

@@ -64,6 +64,8 @@ type Stats struct {
 	Reloads int64
 	// WeightBytes is the size of the model's weights.
 	WeightBytes int64
+	// Int8Weights is the number of weights that [PrecisionInt8] has turned into one byte each.
+	Int8Weights int64
 	// ArenaBytes is the memory that the arenas of the model's devices hold, and ArenaBytesInUse
 	// the part handed out. Models on one device share its arena, so do not add these up
 	// across models. Both are 0 once the runtime is closed. See [Runtime.ArenaStats].
@@ -104,7 +106,7 @@ func (m *Model) Stats() Stats {
 		Padding: c.Padding.Load(), Positions: c.Positions.Load(), ComputeTime: time.Duration(c.ComputeNanos.Load()),
 		Batched: v.layout.Batched, Padded: v.layout.Padded, Reason: v.reason,
 		Lanes: v.lanes, MaxBatch: v.queue.MaxRows,
-		Bindings: c.Bindings.Load(), Restarts: c.Restarts.Load(), Reloads: m.reloads.Load(), WeightBytes: v.weightBytes,
+		Bindings: c.Bindings.Load(), Restarts: c.Restarts.Load(), Reloads: m.reloads.Load(), WeightBytes: v.weightBytes, Int8Weights: v.int8Weights,
 	}
 	s.Requests = s.Succeeded + s.Failed + s.Cancelled
 	s.Queued, s.QueuedBytes = v.queue.Depth()

@@ -29,6 +29,7 @@ type version struct {
 	notPadded       string
 	metadata        Metadata
 	weightBytes     int64
+	int8Weights     int64
 	trials          []trial // while it loads
 
 	queue      *sched.Queue
@@ -40,8 +41,7 @@ type version struct {
 func (m *Model) loadVersion(ctx context.Context, source session.Source, old *version) (*version, error) {
 	v := &version{}
 	err := catch.Error(func() error {
-		source.CustomOpLibraries = m.config.Session.CustomOpLibraries
-		file, err := session.Open(ctx, source, session.WeightOptions(m.config.Weights))
+		file, err := m.openFile(ctx, source)
 		if err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func (m *Model) loadVersion(ctx context.Context, source session.Source, old *ver
 }
 
 func (v *version) load(ctx context.Context, m *Model, file *session.Model, old *version) error {
-	v.weightBytes = file.WeightBytes()
+	v.weightBytes, v.int8Weights = file.WeightBytes(), file.Quantized().Weights
 	wanted := m.config.Outputs
 	if old != nil {
 		wanted = nil

@@ -35,6 +35,7 @@ func (f *modelFlags) registerSignature(flags *pflag.FlagSet) {
 	f.registerDevices(flags)
 	flags.Var(size(&f.arenaBytes), "max-memory", "cap on each device's arena, such as 4GiB; a request beyond it fails (default: half of the memory; none on a GPU)")
 	flags.BoolVar(&f.config.NoSpin, "no-spin", false, "have ONNX Runtime's threads sleep at once after a run: less processor time, slower runs")
+	f.registerPrecision(flags)
 	flags.StringSliceVar(&f.config.Outputs, "outputs", nil, "`names` of the outputs wanted (default: all)")
 	flags.Var(choice(&f.config.Batching, []string{"auto", "on", "off"}, runtime.BatchAuto, runtime.BatchOn, runtime.BatchOff),
 		"batching", "whether requests share runs; on is your word that rows are independent (default auto)")
@@ -44,6 +45,11 @@ func (f *modelFlags) registerSignature(flags *pflag.FlagSet) {
 	flags.StringVar(&f.config.PadAxis, "pad-axis", "", "`name` of the dynamic axis to pad (default: the first for which that is proven harmless)")
 	flags.BoolVar(&f.config.NoPadding, "no-padding", false, "let only requests of equal length share a run")
 	flags.Var(count(&f.config.MaxTokens, 1<<30), "max-tokens", "most rows × length of a padded run (default: by the measured time of runs)")
+}
+
+func (f *modelFlags) registerPrecision(flags *pflag.FlagSet) {
+	flags.Var(choice(&f.config.Precision, []string{"exact", "int8"}, runtime.PrecisionExact, runtime.PrecisionInt8),
+		"precision", "arithmetic of large matrix products; int8 is faster on the CPU, and ortlane drift says how it changes answers (default exact)")
 }
 
 func (f *modelFlags) registerDevices(flags *pflag.FlagSet) {

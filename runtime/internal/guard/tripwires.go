@@ -3,6 +3,7 @@ package guard
 import (
 	"math"
 
+	"github.com/ortlane/ortlane/runtime/internal/quantize"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -19,7 +20,7 @@ func (b *builder) watchForEmptyOutputs() {
 // row takes depends on the size of its batch and on its address. A false alarm costs only time.
 func (b *builder) watchForSpecialValues() {
 	x := b.in(0)
-	if len(b.Inputs) == 0 || x.typ != tensor.Undefined && !isFloat(x.typ) || x.maker == "DequantizeLinear" {
+	if len(b.Inputs) == 0 || x.typ != tensor.Undefined && !isFloat(x.typ) || x.maker == "DequantizeLinear" || quantize.Made(b.node) {
 		return
 	}
 	var ordinary string

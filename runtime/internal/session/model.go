@@ -7,7 +7,6 @@ package session
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 
 	"github.com/ortlane/ortlane/internal/onnxfile"
@@ -50,7 +49,7 @@ func Open(ctx context.Context, src Source, w WeightOptions) (*Model, error) {
 
 // File returns the parsed model, without the checks that its sessions get.
 // Its tensors' values may be read until Close.
-func (m *Model) File() *onnxfile.Model { return m.version.parsed }
+func (m *Model) File() *onnxfile.Model { return m.version.original().parsed }
 
 // Constant returns the value of one of the tensors of [Model.File], wherever it is
 // stored. It may be a view of a mapping, which is read-only and good until Close.
@@ -59,17 +58,7 @@ func (m *Model) Constant(t *onnxfile.Tensor) (tensor.Tensor, error) {
 		return tensor.Tensor{}, errClosed
 	}
 	defer m.version.release()
-	if t.Storage != onnxfile.External {
-		return t.Value()
-	}
-	file, ok := m.version.external[t.Location]
-	if !ok {
-		return tensor.Tensor{}, fmt.Errorf("tensor %q is not one of those of %s", t.Name, m.name)
-	}
-	if err := file.Verify(); err != nil {
-		return tensor.Tensor{}, err
-	}
-	return file.Tensor(externalWeight(t))
+	return m.version.original().constant(t)
 }
 
 // WeightBytes returns the size of the model's constant tensors and lists.

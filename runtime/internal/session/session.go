@@ -167,7 +167,7 @@ func (v *version) buildUnshared(ctx context.Context, env *cgo.Env, settings cgo.
 
 // trim gives back the pages that building read or used for a while.
 func (v *version) trim() {
-	for _, f := range v.files {
+	for _, f := range v.mappings() {
 		f.Trim()
 	}
 	cgo.TrimHeap()

@@ -2,9 +2,11 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -14,6 +16,8 @@ import (
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
+	"github.com/ortlane/ortlane/runtime/internal/quantize"
+	"github.com/ortlane/ortlane/runtime/tensor"
 	"github.com/ortlane/ortlane/runtime/weightcache"
 )
 
@@ -27,6 +31,9 @@ type version struct {
 	external    map[string]*weightcache.File // by location
 	parsed      *onnxfile.Model
 	weightBytes int64
+
+	base      *version // of which this is the int8 form, or nil
+	quantized quantize.Summary
 
 	stub    []byte
 	checked bool                        // it has its guards already
@@ -72,7 +79,22 @@ func openVersion(ctx context.Context, src Source, w WeightOptions) (*version, er
 	for _, f := range v.files {
 		v.key += fmt.Sprint(" ", f.ID())
 	}
+	return v.share(), nil
+}
 
+// findVersion returns a reference to an open version, or nil.
+func findVersion(key string) *version {
+	versions.Lock()
+	defer versions.Unlock()
+	v := versions.byKey[key]
+	if v != nil {
+		v.refs++
+	}
+	return v
+}
+
+// share returns a reference to v or, if an equal version is open, frees v and returns one to that.
+func (v *version) share() *version {
 	versions.Lock()
 	shared := versions.byKey[v.key]
 	if shared == nil {
@@ -83,8 +105,11 @@ func openVersion(ctx context.Context, src Source, w WeightOptions) (*version, er
 	if shared != v {
 		v.free()
 	}
-	return shared, nil
+	return shared
 }
+
+// original returns the version that was read from the user's files.
+func (v *version) original() *version { return cmp.Or(v.base, v) }
 
 // read parses the model, maps its external data and writes its stub.
 func (v *version) read(ctx context.Context, src Source) (err error) {
@@ -166,6 +191,24 @@ func (v *version) locate(t *onnxfile.Tensor) (file *weightcache.File, offset int
 	return file, w.Offset, data, err
 }
 
+// constant returns the value of a tensor, wherever it is stored.
+func (v *version) constant(t *onnxfile.Tensor) (tensor.Tensor, error) {
+	if t.Storage != onnxfile.External {
+		return t.Value()
+	}
+	file, ok := v.external[t.Location]
+	if !ok {
+		return tensor.Tensor{}, fmt.Errorf("tensor %q is not one of the model's", t.Name)
+	}
+	if err := file.Verify(); err != nil {
+		return tensor.Tensor{}, err
+	}
+	return file.Tensor(externalWeight(t))
+}
+
+// stubLocation names a mapping in a stub. Should ORT ever look for it on disk, it finds nothing.
+func stubLocation(f *weightcache.File) string { return fmt.Sprintf("ortlane-mapping-%d", f.ID()) }
+
 func (v *version) writeStub(ctx context.Context, realignFrom int) (err error) {
 	v.fixed, v.buffers = nil, map[string][]byte{}
 	edits := map[*onnxfile.Tensor]onnxfile.Edit{}
@@ -180,8 +223,7 @@ func (v *version) writeStub(ctx context.Context, realignFrom int) (err error) {
 			}
 			v.files, offset, data = append(v.files, file), 0, file.Bytes()
 		}
-		// Should ORT ever look for this on disk, it finds nothing.
-		edit := onnxfile.Edit{Location: fmt.Sprintf("ortlane-mapping-%d", file.ID()), Offset: offset, Length: int64(len(data))}
+		edit := onnxfile.Edit{Location: stubLocation(file), Offset: offset, Length: int64(len(data))}
 		if w.hoisted {
 			edit.HoistAs = w.name
 		}
@@ -236,9 +278,17 @@ func (v *version) plan(stub []byte) (_ *guard.Plan, err error) {
 	return guard.NewPlan(m, cgo.Loaded().APIVersion()), nil
 }
 
+// mappings returns the files that v reads, its base's among them.
+func (v *version) mappings() []*weightcache.File {
+	if v.base == nil {
+		return v.files
+	}
+	return slices.Concat(v.files, v.base.files)
+}
+
 // verify returns an error if a file was changed under its mapping.
 func (v *version) verify() error {
-	for _, f := range v.files {
+	for _, f := range v.mappings() {
 		if err := f.Verify(); err != nil {
 			return err
 		}
@@ -277,5 +327,8 @@ func (v *version) free() {
 	v.packed.free()
 	for _, f := range v.files {
 		_ = f.Close() // Nothing was written, and nothing can be done about a failure to unmap.
+	}
+	if v.base != nil {
+		v.base.release()
 	}
 }
