@@ -158,6 +158,9 @@ func (t *Tokenizer) setStages(f *file) error {
 		}
 	}
 	t.stages = slices.Concat(findAdded(raw), normalizers, findAdded(normalized), preTokenizers)
+	if m, ok := t.model.(*bpe); ok && !byteLevel {
+		t.stages = append(t.stages, m.wordSplitter()...)
+	}
 	t.byteLevel = byteLevel
 	t.context = minContext + 2*longest
 	return nil

@@ -6,6 +6,9 @@ import (
 	"fmt"
 )
 
+// maxUnusedIDs bounds the gaps between ids, so that a small file cannot ask for much memory.
+const maxUnusedIDs = 1 << 20
+
 // A model splits one word into tokens, and appends them to w.wordTokens.
 type model interface {
 	tokenize(w *worker, word []byte)
@@ -51,6 +54,10 @@ func newModel(c *modelConfig) (model, *vocabulary, error) {
 	switch c.kind() {
 	case "WordPiece":
 		return newWordPiece(c)
+	case "BPE":
+		return newBPE(c)
+	case "Unigram":
+		return newUnigram(c)
 	}
 	return nil, nil, unsupported("model", c.kind())
 }
@@ -61,8 +68,15 @@ func (c *modelConfig) readVocabulary() (v *vocabulary, unknown int32, err error)
 	if err = json.Unmarshal(c.Vocab, &ids); err != nil {
 		return nil, none, fmt.Errorf("the model's vocab must map tokens to ids: %w", err)
 	}
-	if v, err = newVocabulary(ids, len(ids)); err != nil || c.UnknownToken == nil {
-		return v, none, err
+	v = newVocabulary(ids, len(ids))
+	for token, id := range ids {
+		if id < 0 || int(id) > len(ids)+maxUnusedIDs {
+			return nil, none, fmt.Errorf("the token %q has the id %d, far outside a vocab of %d", token, id, len(ids))
+		}
+		v.setToken(id, token)
+	}
+	if c.UnknownToken == nil {
+		return v, none, nil
 	}
 	unknown, ok := ids[*c.UnknownToken]
 	if !ok {

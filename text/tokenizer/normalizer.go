@@ -29,6 +29,12 @@ func newNormalizers(config *component) ([]stage, error) {
 			stages = append(stages, stripping(c.StripLeft, c.StripRight))
 		case "Prepend":
 			stages = append(stages, prepending(c.Prepend, func(alignedText) bool { return true }))
+		case "Precompiled":
+			charsmap, err := readCharsmap(c.Charsmap)
+			if err != nil {
+				return nil, err
+			}
+			stages = append(stages, rewriting(charsmap.normalize))
 		case "Replace":
 			match, err := c.Pattern.compile()
 			if err != nil {

@@ -1,10 +1,5 @@
 package tokenizer
 
-import "fmt"
-
-// maxUnusedIDs bounds the gaps between ids, so that a small file cannot ask for much memory.
-const maxUnusedIDs = 1 << 20
-
 type vocabulary struct {
 	ids      map[string]int32 // the model's own tokens
 	addedIDs map[string]int32
@@ -13,17 +8,12 @@ type vocabulary struct {
 	nextID   int32    // for the next added token that the model lacks
 }
 
-// newVocabulary takes the number of the model's tokens, which is more than len(ids) if some are listed twice.
-func newVocabulary(ids map[string]int32, size int) (*vocabulary, error) {
-	v := &vocabulary{ids: ids, addedIDs: map[string]int32{}, added: map[int64]addedToken{}, nextID: int32(size)}
-	v.tokens = make([]string, 0, size)
-	for token, id := range ids {
-		if id < 0 || int(id) > size+maxUnusedIDs {
-			return nil, fmt.Errorf("the token %q has the id %d, far outside a vocabulary of %d", token, id, size)
-		}
-		v.setToken(id, token)
+// newVocabulary leaves the tokens to be set. Its size is more than len(ids) if the file lists a token twice.
+func newVocabulary(ids map[string]int32, size int) *vocabulary {
+	return &vocabulary{
+		ids: ids, addedIDs: map[string]int32{}, added: map[int64]addedToken{},
+		tokens: make([]string, size), nextID: int32(size),
 	}
-	return v, nil
 }
 
 func (v *vocabulary) setToken(id int32, token string) {

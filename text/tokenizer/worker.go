@@ -13,6 +13,8 @@ type buffers struct {
 	edits              []edit
 	spelled            []byte
 	wordTokens         []wordToken
+	merger             merger
+	paths              []path
 	tokens             [2][]token // of each text of a pair
 }
 
