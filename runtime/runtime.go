@@ -128,6 +128,14 @@ func (rt *Runtime) Shutdown(ctx context.Context) error {
 	return nil
 }
 
+// Logger returns the logger of the runtime's messages, for packages that build on it.
+func (rt *Runtime) Logger() *slog.Logger {
+	if !rt.opened() {
+		return slog.Default()
+	}
+	return rt.logger
+}
+
 // Close is [Runtime.Shutdown] without a deadline.
 func (rt *Runtime) Close() error { return rt.Shutdown(context.Background()) }
 
