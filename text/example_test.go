@@ -36,5 +36,6 @@ func ExampleEmbedder() {
 	}
 	// Output:
 	// 384 [mean] true 256
-	// X
+	// 0.665
+	// 0.007
 }
