@@ -12,23 +12,21 @@ type token struct {
 	added bool
 }
 
+// unlimited is more tokens than any text has, and leaves room for arithmetic.
+const unlimited = math.MaxInt / 64
+
 func (t *Tokenizer) encode(layout template, texts ...string) Encoding {
 	w := t.workers.Get().(*worker)
 	defer t.release(w)
 
-	var unread [2]bool
-	var kept [2]int
-	for i, text := range texts {
-		w.tokens[i], unread[i] = t.tokenize(w, w.tokens[i][:0], text)
-		kept[i] = len(w.tokens[i])
-	}
-	special := 0
+	special, room := 0, unlimited
 	if !t.options.OmitSpecialTokens {
 		special = len(layout) - len(texts)
 	}
 	if t.options.MaxTokens > 0 {
-		kept[0], kept[1] = share(max(t.options.MaxTokens-special, 0), kept[0], kept[1])
+		room = min(max(t.options.MaxTokens-special, 0), unlimited)
 	}
+	kept := t.fill(w, texts, room)
 
 	e := newEncoding(kept[0] + kept[1] + special)
 	for _, part := range layout {
@@ -39,7 +37,7 @@ func (t *Tokenizer) encode(layout template, texts ...string) Encoding {
 			continue
 		}
 		text, tokens := texts[part.text], w.tokens[part.text]
-		if unread[part.text] || kept[part.text] < len(tokens) {
+		if kept[part.text] < len(tokens) {
 			var cut int
 			tokens, cut = truncate(tokens, kept[part.text], len(text), t.options.TruncateLeft)
 			e.Truncated = true
@@ -71,15 +69,27 @@ func (e *Encoding) append(id, typeID int64, offsets Span, special bool) {
 	e.Special = append(e.Special, special)
 }
 
-// tokenize returns a text's tokens, in out's memory. Under a limit it reads a window at the
-// kept end of the text, widens that until it holds enough, and reports whether words are left unread.
-func (t *Tokenizer) tokenize(w *worker, out []token, text string) (tokens []token, unread bool) {
-	limit, size, left := math.MaxInt, len(text), false
-	if t.options.MaxTokens > 0 {
-		limit, left = t.options.MaxTokens, t.options.TruncateLeft
-		size = min(limit, len(text))*windowPerToken + t.context*windowPerToken
+// fill puts enough of each text's tokens in w.tokens, and returns how many of each fit in room.
+func (t *Tokenizer) fill(w *worker, texts []string, room int) (kept [2]int) {
+	for wanted := room + 1; ; wanted *= growth {
+		var found [2]int
+		for i, text := range texts {
+			w.tokens[i] = t.tokenize(w, w.tokens[i][:0], text, wanted)
+			found[i] = len(w.tokens[i])
+		}
+		// An odd token goes to the longer text, which is known only once the shorter has ended.
+		if room%2 == 0 || min(found[0], found[1]) < wanted {
+			kept[0], kept[1] = share(room, found[0], found[1])
+			return kept
+		}
 	}
-	for ; ; size *= windowGrowth {
+}
+
+// tokenize returns, in out's memory, all of a text's tokens or at least as many as are wanted.
+// It reads a window at the end of the text that truncation keeps, and widens that until it holds enough.
+func (t *Tokenizer) tokenize(w *worker, out []token, text string, wanted int) []token {
+	left := t.options.TruncateLeft
+	for size := (wanted + t.context) * windowPerToken; ; size *= growth {
 		start, end := window(text, size, left)
 		w.run(t.stages, text[start:end])
 		if left {
@@ -89,25 +99,18 @@ func (t *Tokenizer) tokenize(w *worker, out []token, text string) (tokens []toke
 		if !whole {
 			words = words[:settledWords(w, t.context, left)]
 		}
-		out = out[:0]
-		for len(words) > 0 {
-			word, before := words[0], len(out)
-			words = words[1:]
-			out = t.appendTokens(w, out, word, start)
+		for out = out[:0]; len(words) > 0 && len(out) < wanted; words = words[1:] {
+			before := len(out)
+			out = t.appendTokens(w, out, words[0], start)
 			if left {
 				slices.Reverse(out[before:])
 			}
-			// The reference stops at the same word, and the counts decide which text of a pair is the longer.
-			if len(out) >= limit && !word.added {
-				unread = len(words) > 0 || !whole
-				break
-			}
 		}
-		if whole || unread {
+		if whole || len(out) >= wanted {
 			if left {
 				slices.Reverse(out)
 			}
-			return out, unread
+			return out
 		}
 	}
 }

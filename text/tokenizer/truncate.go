@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	windowPerToken = 6 // bytes; enough at the first try for most prose
-	windowGrowth   = 4
+	windowPerToken = 6  // bytes; enough at the first try for most prose
+	growth         = 4  // of each further try
 	minContext     = 32 // characters; more than any pattern or normalizer looks at
 )
 
