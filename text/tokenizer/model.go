@@ -64,7 +64,7 @@ func newModel(c *modelConfig) (model, *vocabulary, error) {
 
 // readVocabulary reads a vocabulary that is saved as a map, and finds its unknown token, or none.
 func (c *modelConfig) readVocabulary() (v *vocabulary, unknown int32, err error) {
-	var ids map[string]int32
+	ids := make(map[string]int32, bytes.Count(c.Vocab, []byte(",")))
 	if err = json.Unmarshal(c.Vocab, &ids); err != nil {
 		return nil, none, fmt.Errorf("the model's vocab must map tokens to ids: %w", err)
 	}

@@ -38,7 +38,8 @@ func newTrie(values map[string]int32) *trie {
 		node, depth int
 		entries     []entry
 	}
-	t := &trie{nodes: []trieNode{{value: none}}, labels: []byte{0}}
+	t := &trie{nodes: make([]trieNode, 1, 1+3*len(entries)), labels: []byte{0}} // room for a usual vocabulary
+	t.nodes[root].value = none
 	for stack := []subtree{{entries: entries}}; len(stack) > 0; {
 		s := stack[len(stack)-1]
 		stack = stack[:len(stack)-1]
