@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
-	"github.com/ortlane/ortlane/examples/pipeline/hub"
 	"github.com/ortlane/ortlane/internal/bench/workload"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -114,7 +113,7 @@ func (m *model) describe(ctx context.Context) (err error) {
 	}
 	description.Path, description.Version, description.Texts = m.Path, cgo.Loaded().Version(), m.texts
 	if m.isText() {
-		if description.Tokenizer, err = hub.File(ctx, workload.MiniLMName, "tokenizer.json"); err != nil {
+		if description.Tokenizer, err = workload.MiniLMFile(ctx, "tokenizer.json"); err != nil {
 			return err
 		}
 	}

@@ -3,7 +3,7 @@
 //	go run ./examples/pipeline -query "stop waiting after a deadline"
 //	go run ./examples/pipeline -in texts.txt -out embeddings.jsonl
 //
-// It fetches ONNX Runtime and the model if they are missing. Start reading at pipeline.go.
+// It fetches ONNX Runtime and the model if they are missing. Start reading at embed.go.
 package main
 
 import (
@@ -20,6 +20,8 @@ import (
 	"github.com/ortlane/ortlane/examples/pipeline/godocs"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
+	"github.com/ortlane/ortlane/text"
+	"github.com/ortlane/ortlane/text/hub"
 )
 
 const (
@@ -102,20 +104,23 @@ func run(ctx context.Context, opts options, std streams) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, rt.Close()) }()
-	e, err := loadEmbedder(ctx, rt, opts.model, status)
+	embedder, err := text.NewEmbedder(ctx, rt, opts.model, text.Config{Hub: hub.Options{Progress: status.download}})
 	if err != nil {
 		return err
 	}
 	best := search{keep: opts.top}
 	if opts.query != "" {
-		if best.query, err = e.embed(ctx, opts.query); err != nil {
+		query, err := embedder.EmbedWith(ctx, text.EmbedOptions{PromptName: text.Query, Normalization: text.NormalizeOn}, text.Input{Text: opts.query})
+		if err != nil {
 			return err
 		}
+		best.query = query[0].Vector
 	}
 
 	status.start()
-	err = e.embedAll(ctx, texts, func(r record) error {
-		status.count()
+	err = embedAll(ctx, embedder, texts, func(e text.Embedding) error {
+		status.count(e.Truncated)
+		r := record{e.Input.Text, e.Vector}
 		best.offer(r)
 		return out.write(r)
 	})
@@ -134,6 +139,6 @@ func run(ctx context.Context, opts options, std streams) (err error) {
 	case opts.query != "":
 		best.print(std.out, opts.query)
 	}
-	status.summarize(e.model.Stats())
+	status.summarize(embedder)
 	return nil
 }

@@ -14,8 +14,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/ortlane/ortlane/examples/pipeline/hub"
 	"github.com/ortlane/ortlane/internal/testkit/testmodel"
+	"github.com/ortlane/ortlane/text/hub"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -62,7 +62,7 @@ func TestAgreesWithPython(t *testing.T) {
 	if lines := strings.Split(stdout.String(), "\n"); len(lines) != 4 || !strings.Contains(lines[1], "Knead the dough") {
 		t.Errorf("the matches are\n%s", &stdout)
 	}
-	if !regexp.MustCompile(`10 texts in .* texts/s, mean batch [\d.]+, padding [\d.]+%\n$`).MatchString(stderr.String()) {
+	if !regexp.MustCompile(`256 tokens: 1\n10 texts in .* texts/s, mean batch [\d.]+, padding [\d.]+%\n$`).MatchString(stderr.String()) {
 		t.Errorf("the summary is %q", &stderr)
 	}
 }
@@ -97,7 +97,9 @@ func TestRefusals(t *testing.T) {
 	stdin, err := os.Open(texts)
 	must(t, err)
 	defer stdin.Close()
-	tokenizerPath, err := hub.File(t.Context(), defaultModel, "tokenizer.json")
+	repo, err := hub.Open(t.Context(), defaultModel, hub.Options{})
+	must(t, err)
+	tokenizerPath, err := repo.File(t.Context(), "tokenizer.json")
 	must(t, err)
 	notEncoder := testmodel.Tiny()
 	notEncoder.Files = map[string][]byte{}
@@ -115,7 +117,7 @@ func TestRefusals(t *testing.T) {
 		{"disk full", func(o *options) { o.out = "-" }},
 		{"-top", func(o *options) { o.top = 0 }},
 		{"abacus", func(o *options) { o.devices = "abacus" }},
-		{"-model needs", func(o *options) { o.model = dir }},
+		{"no ONNX file", func(o *options) { o.model = dir }},
 		{"not a text encoder", func(o *options) { o.model = filepath.Dir(notEncoder.Write(t)) }},
 	} {
 		opts := defaults()

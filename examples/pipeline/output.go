@@ -12,6 +12,12 @@ import (
 	"github.com/ortlane/ortlane/x/atomicfile"
 )
 
+// record is a text and its embedding, as -out saves it.
+type record struct {
+	Text      string    `json:"text"`
+	Embedding []float32 `json:"embedding"`
+}
+
 // output writes JSON Lines. A file is written under another name until it is whole.
 type output struct {
 	encoder    *json.Encoder // nil writes nothing

@@ -11,10 +11,10 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/examples/pipeline/godocs"
-	"github.com/ortlane/ortlane/examples/pipeline/hub"
-	"github.com/ortlane/ortlane/examples/pipeline/wordpiece"
 	"github.com/ortlane/ortlane/internal/bench/rounds"
 	"github.com/ortlane/ortlane/runtime/tensor"
+	"github.com/ortlane/ortlane/text/hub"
+	"github.com/ortlane/ortlane/text/tokenizer"
 )
 
 // The model of the pipeline example, and how it is used there.
@@ -24,28 +24,45 @@ const (
 	maxTokens  = 256
 )
 
-// MiniLM returns the example's model and, in their order, every step-th of its default texts.
-func MiniLM(ctx context.Context, step int) (w *Work, texts []string, err error) {
-	path, err := hub.File(ctx, MiniLMName, "onnx/model.onnx")
+// MiniLMFile returns the path of a file of the example's model.
+func MiniLMFile(ctx context.Context, name string) (string, error) {
+	repo, err := hub.Open(ctx, MiniLMName, hub.Options{})
 	if err != nil {
-		return nil, nil, err
+		return "", err
 	}
-	vocabulary, err := hub.File(ctx, MiniLMName, "tokenizer.json")
-	if err != nil {
-		return nil, nil, err
-	}
-	tokenizer, err := wordpiece.Load(vocabulary)
-	if err != nil {
-		return nil, nil, err
-	}
+	return repo.File(ctx, name)
+}
+
+// Texts returns every step-th of the example's default texts, in their order.
+func Texts(ctx context.Context, step int) (texts []string, _ error) {
 	all, err := godocs.All(ctx)
+	for i := 0; i < len(all); i += step {
+		texts = append(texts, all[i])
+	}
+	return texts, err
+}
+
+// MiniLM returns the example's model, with a request for each of [Texts].
+func MiniLM(ctx context.Context, step int) (w *Work, texts []string, err error) {
+	path, err := MiniLMFile(ctx, "onnx/model.onnx")
 	if err != nil {
+		return nil, nil, err
+	}
+	vocabulary, err := MiniLMFile(ctx, "tokenizer.json")
+	if err != nil {
+		return nil, nil, err
+	}
+	encoder, err := tokenizer.Load(vocabulary)
+	if err != nil {
+		return nil, nil, err
+	}
+	if texts, err = Texts(ctx, step); err != nil {
 		return nil, nil, err
 	}
 	var requests []tensor.List
-	for i := 0; i < len(all); i += step {
-		ids := tokenizer.Encode(all[i], maxTokens)
-		texts, requests = append(texts, all[i]), append(requests, tensor.List{
+	for _, text := range texts {
+		ids := encoder.With(tokenizer.Options{MaxTokens: maxTokens}).Encode(text).IDs
+		requests = append(requests, tensor.List{
 			tensor.New("input_ids", ids, 1, len(ids)),
 			tensor.New("attention_mask", slices.Repeat([]int64{1}, len(ids)), 1, len(ids)),
 			tensor.Zeros("token_type_ids", tensor.Int64, 1, len(ids)),
