@@ -151,6 +151,7 @@ func (c *call) check(inputs []tensor.Tensor, how route) (err error) {
 			return err
 		}
 	}
+	v.queue.Trim(&c.Request)
 	c.Into = c.Into[:0]
 	if how&fillOutputs == 0 {
 		return nil

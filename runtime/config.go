@@ -94,7 +94,9 @@ type ModelConfig struct {
 	// "" means, under BatchAuto, the first named axis for which it does. Naming the axis is also
 	// your word that the model's attention scores stay far below 10000, the weakest mask in use.
 	PadAxis string
-	// NoPadding lets only requests of equal length share a run.
+	// NoPadding lets only requests of equal length share a run, and leaves a caller's own padding in place.
+	// Otherwise the end of a row that its mask turns off is not run, where the check at load shows that to
+	// be harmless and no output has the padded axis. An invalid id there then causes no error.
 	NoPadding bool
 	// MaxTokens bounds rows × length in a run of a padded model. 0 leaves that to the bound on
 	// a run's time, and on a GPU with PadAxis set means 16,384.

@@ -30,14 +30,18 @@ var (
 func TestPropertyPromisesHold(t *testing.T) {
 	var paths []string
 	var plains []*orttest.PlainSession
-	for _, offset := range []float32{0, 1000} {
-		path := tokenModel(offset).Write(t)
+	for _, model := range []testmodel.Model{tokenModel(0), tokenModel(1000), pooledTokenModel(0), pooledTokenModel(1000)} {
+		path := model.Write(t)
 		paths, plains = append(paths, path), append(plains, orttest.Plain(t, path))
 	}
 	var total runtime.Stats
 	for seed := *firstScenario; seed < *firstScenario+*scenarioCount && !t.Failed(); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			s := (&scenario{t: t, seed: seed, paths: paths, plains: plains}).play()
+			scene := &scenario{t: t, seed: seed, paths: paths[:2], plains: plains[:2]}
+			if scene.trimmed() {
+				scene.paths, scene.plains = paths[2:], plains[2:]
+			}
+			s := scene.play()
 			total.Succeeded += s.Succeeded
 			total.Failed += s.Failed
 			total.Cancelled += s.Cancelled
@@ -74,6 +78,8 @@ type scenario struct {
 // A crowded scenario has many callers whose requests are mostly alike. In a starving one they
 // mostly call Infer, and memory runs out at times.
 // A lonely one has long runs and one caller, who starts once the wide lane serves.
+// In a trimmed one, callers pad their requests themselves.
+func (s *scenario) trimmed() bool  { return s.seed%10 == 2 || s.seed%10 == 5 }
 func (s *scenario) crowded() bool  { return s.seed%10 == 9 || s.starving() }
 func (s *scenario) starving() bool { return s.seed%10 == 7 }
 func (s *scenario) lonely() bool   { return s.seed%10 == 4 }
@@ -100,6 +106,8 @@ func (s *scenario) load(rng *rand.Rand) {
 		}
 	case s.lonely():
 		s.cfg.Threads, cores = 0, 4
+	case s.trimmed():
+		s.cfg.Batching, s.cfg.QueueBytes = runtime.BatchAuto, 0
 	}
 	s.rt = open(s.t, device.Config{Cores: cores})
 	s.model = loadOn(s.t, s.rt, s.paths[0], beforeEachRun(s.cfg, func() error {
@@ -221,7 +229,29 @@ func (s *scenario) conforms(rng *rand.Rand) bool {
 	return s.crowded() && rng.IntN(16) > 0 || s.starving() && rng.IntN(8) > 0
 }
 
+// newPaddedTrial has masks that end anywhere, and any ids behind their ends.
+func newPaddedTrial(rng *rand.Rand) trial {
+	masks := make([][]int64, oneOf(rng, 1, 2, 5, 20))
+	ids := make([]int64, len(masks)*paddedLength)
+	for i := range ids {
+		ids[i] = rng.Int64N(tokenCount)
+	}
+	for row := range masks {
+		masks[row] = onesMask(rng.IntN(oneOf(rng, 8, paddedLength+1)))
+	}
+	r := trial{poisoned: rng.IntN(15) == 0}
+	if r.poisoned {
+		ids[rng.IntN(len(masks))*paddedLength] = poisonToken
+	}
+	r.inputs = append(tensor.List{tensor.New("ids", ids, len(masks), paddedLength)}, paddedRequest(masks...)...)
+	r.original = r.inputs.Clone()
+	return r
+}
+
 func (s *scenario) newTrial(rng *rand.Rand) trial {
+	if s.trimmed() {
+		return newPaddedTrial(rng)
+	}
 	rows, length := oneOf(rng, 1, 1, 1, 1, 2, 5, 70), 1+rng.IntN(6)
 	conforms := s.conforms(rng)
 	switch odd := rng.IntN(60); {
@@ -289,6 +319,9 @@ func (s *scenario) inferInto(ctx context.Context, rng *rand.Rand) {
 	r := s.newTrial(rng)
 	s.made.Add(1)
 	got := tensor.List{tensor.Zeros("y", tensor.Float32, r.inputs[1].Shape()...)}
+	if s.trimmed() {
+		got[0] = tensor.Zeros("pooled", tensor.Float32, r.inputs[1].Dim(0), tokenWidth)
+	}
 	s.settle(ctx, r, got, s.model.InferInto(ctx, got, r.inputs...))
 	scribble(got)
 }
@@ -353,7 +386,11 @@ func (s *scenario) lease(ctx context.Context, rng *rand.Rand) {
 	if r.inputs[0].Len() == 0 {
 		return
 	}
-	lease, err := s.model.Lease(ctx, map[string][]int{"ids": r.inputs[0].Shape(), "x": r.inputs[1].Shape()})
+	shapes := map[string][]int{}
+	for _, input := range r.inputs {
+		shapes[input.Name()] = input.Shape()
+	}
+	lease, err := s.model.Lease(ctx, shapes)
 	if err != nil {
 		s.judge(ctx, r, nil, err)
 		return

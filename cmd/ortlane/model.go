@@ -84,6 +84,9 @@ func (a *app) openModel(cmd *cobra.Command, path string, f *modelFlags) (*runtim
 	if err != nil {
 		return nil, nil, errors.Join(err, rt.Close())
 	}
+	if f.config.Precision == runtime.PrecisionInt8 && model.Stats().Int8Weights == 0 && !a.verbose { // which shows the library's warning
+		cmd.PrintErrln("int8 changes nothing: the model has no MatMul or Gemm by a large, constant float32 matrix")
+	}
 	return rt, model, nil
 }
 

@@ -201,6 +201,7 @@ func (p *program) config(c runtime.ModelConfig) string {
 		add(c.MaxDelay%time.Microsecond != 0, "MaxDelay: %d * time.Nanosecond", c.MaxDelay.Nanoseconds())
 	}
 	add(len(c.Outputs) > 0, "Outputs: %#v", c.Outputs)
+	add(c.Precision == runtime.PrecisionInt8, "Precision: runtime.PrecisionInt8")
 	add(c.Batching == runtime.BatchOn, "Batching: runtime.BatchOn")
 	add(c.Batching == runtime.BatchOff, "Batching: runtime.BatchOff")
 	add(len(c.BatchAxes) > 0, "BatchAxes: %#v", c.BatchAxes)

@@ -14,6 +14,7 @@ var flagTerms = strings.NewReplacer(
 	"Config.Library, or set Download and list the GPU in the process's first Open", "--library, or run ortlane fetch --gpu",
 	"set Download in the runtime's Config", "run ortlane fetch", "Config.Library", "--library",
 	"raise the arena's cap", "raise --max-memory", "weights; raise its cap", "weights; raise --max-memory",
+	"PrecisionInt8", "--precision int8", "PrecisionExact", "--precision exact",
 	"BatchAxes", "--batch-axis", "or Batching", "or --batching", "BatchOn", "--batching on", "BatchOff", "--batching off",
 	"PadAxis", "--pad-axis", "NoPadding", "--no-padding", "MaxTokens", "--max-tokens", "MaxBatch", "--max-batch",
 	", or raise QueueSize or QueueBytes", "", ", or raise QueueBytes", "",

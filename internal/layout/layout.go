@@ -98,6 +98,9 @@ type Layout struct {
 	MinPadLength int
 	// MaxPadLength, if above 0, is the greatest length that any request is padded to.
 	MaxPadLength int
+	// Trims says that no output has the length, and that padding is harmless whatever the inputs but the
+	// mask hold in it. The padding that a caller has added may then be cut off.
+	Trims bool
 	// WantsFullRuns says that a short run costs a wait or filler rows, and so more than some padding does.
 	WantsFullRuns bool
 }

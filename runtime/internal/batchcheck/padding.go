@@ -3,6 +3,7 @@ package batchcheck
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/ortlane/ortlane/internal/layout"
@@ -24,11 +25,24 @@ func (q *Question) pad(plan layout.Layout) Verdict {
 			padded, err = proof.ProvePadding(q.model(), padded)
 		}
 		if err == nil {
+			padded.Trims = q.mayTrim(padded)
 			return Verdict{Layout: padded}
 		}
 		v.refusePadding(q, err)
 	}
 	return v
+}
+
+// mayTrim reports whether a plan that is proved for the runtime's padding, which is zeros, also
+// holds for a caller's, which has a tokenizer's pad id or anything else.
+func (q *Question) mayTrim(padded layout.Layout) bool {
+	if len(padded.Masks) == 0 || padded.FixedRows > 0 || slices.ContainsFunc(padded.Outputs, func(a layout.Axes) bool { return a.Pad != 0 }) {
+		return false
+	}
+	model, start := q.model(), padded
+	model.AnyPadding, start.Masks = true, nil
+	proved, err := proof.ProvePadding(model, start)
+	return err == nil && reflect.DeepEqual(proved, padded)
 }
 
 // refusePadding notes why a batched model is not padded. That is a Reason only if the user asked.

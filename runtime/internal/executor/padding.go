@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"bytes"
 	"errors"
 	"math"
 	"slices"
@@ -18,7 +17,7 @@ var errKeepsLength = errors.New("a request of the batch may not be padded")
 func (e *Executor) keptLength(batch sched.Batch) int {
 	longest := slices.MaxFunc(batch, func(a, b *sched.Request) int { return a.Length - b.Length }).Length
 	for _, r := range batch {
-		if r.Length < longest && !mayBePadded(r.Inputs, e.Layout) {
+		if r.Length < longest && !e.Layout.MayBePadded(r.Inputs) {
 			return r.Length
 		}
 	}
@@ -64,59 +63,3 @@ func (e *Executor) spreadsNaN(batch sched.Batch, outputs tensor.List) bool {
 }
 
 func hasNaN(t tensor.Tensor) bool { return layout.AnyFloat(t, math.IsNaN) }
-
-// The proof of padding assumes something of a request's elements. They are read only once the
-// request is about to be padded, so that callers who send equal lengths pay nothing.
-
-// maxPaddedFloat is the greatest float16. The proof takes no sum or product of inputs to overflow.
-const maxPaddedFloat = 65504
-
-// mayBePadded reports whether the elements of inputs are as the proof of padding assumes.
-func mayBePadded(inputs tensor.List, l *layout.Layout) bool {
-	for _, i := range l.Masks {
-		if !isMask(inputs[i], l.Inputs[i].Batch, l.Mask) {
-			return false
-		}
-	}
-	return !slices.ContainsFunc(inputs, hasExtremes)
-}
-
-// hasExtremes reports whether t holds a NaN, an infinity or a float above maxPaddedFloat in size.
-func hasExtremes(t tensor.Tensor) bool {
-	return layout.AnyFloat(t, func(v float64) bool { return math.IsNaN(v) || math.Abs(v) > maxPaddedFloat })
-}
-
-// ones holds the bytes of 1 in each type that a mask can have.
-var ones = map[tensor.Type][]byte{
-	tensor.Bool: {1}, tensor.Uint8: {1}, tensor.Int8: {1},
-	tensor.Int32:   tensor.New("", []int32{1}).Bytes(),
-	tensor.Int64:   tensor.New("", []int64{1}).Bytes(),
-	tensor.Float16: tensor.New("", []tensor.F16{tensor.NewF16(1)}).Bytes(),
-	tensor.Float32: tensor.New("", []float32{1}).Bytes(),
-	tensor.Float64: tensor.New("", []float64{1}).Bytes(),
-}
-
-// isMask reports whether t is rows of zeros and ones, with ones where the rule wants them.
-func isMask(t tensor.Tensor, batchAxis int, rule layout.MaskRule) bool {
-	one, known := ones[t.Type()]
-	if !known || t.Len() == 0 || batchAxis != 0 && t.Dim(batchAxis) != 1 || t.Rank() != 2 {
-		return false
-	}
-	var zero [8]byte
-	data := t.Bytes()
-	for rowBytes := len(data) / t.Dim(batchAxis); len(data) > 0; data = data[rowBytes:] {
-		hasOne := false
-		for at := 0; at < rowBytes; at += len(one) {
-			element := data[at : at+len(one)]
-			if bytes.Equal(element, one) {
-				hasOne = true
-			} else if !bytes.Equal(element, zero[:len(one)]) || rule == layout.AllOnes || rule == layout.FirstOne && at == 0 {
-				return false
-			}
-		}
-		if !hasOne {
-			return false
-		}
-	}
-	return true
-}

@@ -66,6 +66,9 @@ func (w *Worker) setBounds() {
 	b.batch = min(b.batch, q.shortRuns.maxSize(Now()))
 	w.bounds = b
 	q.splitSize.Store(2 * int64(b.part))
+	if q.Layout.Trims {
+		q.overhead.Store(int64(w.runOverhead()))
+	}
 }
 
 // timeBudget leaves room for rows beside a run's own cost. Smaller runs would be no shorter, only more.

@@ -92,6 +92,7 @@ func (s *split) finish(outputs tensor.List, err error) {
 func (s *split) queueWhole() {
 	p := s.newPart(0, s.whole.Rows)
 	p.Inputs, p.Into, p.Whole, p.cut, p.all = s.whole.Inputs, s.whole.Into, true, true, true
+	p.Length, p.rowSize, p.size = s.whole.Length, s.whole.rowSize, s.whole.size // It is not trimmed.
 	p.setState(held)
 	s.queue.Return(&p.Request, nil)
 	context.AfterFunc(s.ctx, func() { s.queue.Cancel(&p.Request) })
@@ -113,16 +114,9 @@ func (s *split) join() (tensor.List, error) {
 	}
 	parts := slices.Concat(s.parts, []*part{s.rest})
 	joined := make(tensor.List, len(s.queue.Layout.Outputs))
-	pieces := make(tensor.List, len(parts))
-	for i, axes := range s.queue.Layout.Outputs {
-		for j, p := range parts {
-			pieces[j] = p.outputs[i]
-			if !axes.Holds(pieces[j], p.Rows, 0) {
-				return nil, cannotJoin(fmt.Errorf("%v does not have one row for each row given", pieces[j]))
-			}
-		}
+	for i := range joined {
 		var err error
-		if joined[i], err = layout.Join(pieces, axes, s.whole.Rows, 0); err != nil {
+		if joined[i], err = s.joinOutput(parts, i); err != nil {
 			return nil, cannotJoin(err)
 		}
 	}
@@ -130,6 +124,22 @@ func (s *split) join() (tensor.List, error) {
 		return nil, CopyInto(s.whole.Into, joined)
 	}
 	return joined, nil
+}
+
+func (s *split) joinOutput(parts []*part, output int) (_ tensor.Tensor, err error) {
+	axes, pieces := s.queue.Layout.Outputs[output], make(tensor.List, len(parts))
+	for j, p := range parts {
+		pieces[j] = p.outputs[output]
+		if !axes.Holds(pieces[j], p.Rows, 0) {
+			return tensor.Tensor{}, fmt.Errorf("%v does not have one row for each row given", pieces[j])
+		}
+	}
+	if s.order != nil && axes.Batch != layout.Shared {
+		if pieces, err = s.inCallersOrder(parts, pieces, axes); err != nil {
+			return tensor.Tensor{}, err
+		}
+	}
+	return layout.Join(pieces, axes, s.whole.Rows, 0)
 }
 
 func cannotJoin(err error) error {

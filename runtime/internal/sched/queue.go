@@ -29,6 +29,7 @@ type Queue struct {
 	Config
 
 	splitSize atomic.Int64          // above this, a request would take too long in one run
+	overhead  atomic.Int64          // the size that costs as much as one more run
 	needsWake atomic.Bool           // a worker sleeps and none is looking for work
 	watchable atomic.Bool           // some request has had a Watcher
 	failure   atomic.Pointer[error] // set once no worker will take another request

@@ -60,6 +60,8 @@ type Request struct {
 	key     []byte // equal for the requests of a group
 	bucket  int    // of Length; 0 if it may not be padded
 
+	lengths []int // of the rows, if Trim has found them worth cutting
+
 	// Set on arrival.
 	counters *Counters       // nil for a part, whose request is counted instead
 	done     <-chan struct{} // of Ctx; nil if that cannot end
@@ -115,7 +117,7 @@ func (r *Request) Positions() int { return r.Rows * max(r.Length, 1) }
 func (r *Request) Forget() {
 	clear(r.Inputs)
 	clear(r.Into)
-	r.Ctx, r.Watcher, r.split = nil, nil, nil
+	r.Ctx, r.Watcher, r.split, r.lengths = nil, nil, nil, nil
 }
 
 func (r *Request) setState(state uint32) {

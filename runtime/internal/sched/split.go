@@ -18,12 +18,13 @@ const maxParts = 1 << 18
 // ErrRunWhole is the error of a part whose answer may depend on the number of rows. The request is then run again in one piece.
 var ErrRunWhole = errors.New("the request must not be split")
 
-// split is a request that is too large for one run. Its rows wait in the queue as one part,
+// split is a request that is too large for one run, or is trimmed. Its rows wait in the queue as one part,
 // from which workers cut others. After each cut it lets the requests of other groups go first.
 type split struct {
 	queue   *Queue
 	whole   *Request
-	inPlace bool // the parts write straight into the caller's outputs
+	inPlace bool  // the parts write straight into the caller's outputs
+	order   []int // in which the rows are taken; nil unless they are trimmed
 
 	ctx     context.Context    // of the parts
 	cancel  context.CancelFunc // ends them all, also once one has failed
@@ -48,12 +49,15 @@ type part struct {
 }
 
 func (q *Queue) mustSplit(r *Request) bool {
-	return !r.Whole && r.Rows > 1 && (r.Rows > q.MaxRows || int64(r.size) > q.splitSize.Load())
+	return r.lengths != nil || !r.Whole && r.Rows > 1 && (r.Rows > q.MaxRows || int64(r.size) > q.splitSize.Load())
 }
 
 // pushInParts queues a part with all rows in the place of r.
 func (q *Queue) pushInParts(r *Request) {
-	s := &split{queue: q, whole: r, inPlace: q.fillsInPlace(r)}
+	s := &split{queue: q, whole: r, inPlace: r.lengths == nil && q.fillsInPlace(r)}
+	if r.lengths != nil {
+		s.order = longestFirst(r.lengths)
+	}
 	var cancel context.CancelFunc
 	if err := contain(func() error { s.ctx, cancel = context.WithCancel(r.Ctx); return nil }); err != nil {
 		q.admission.release(r.charge)
@@ -85,7 +89,12 @@ func (s *split) newPart(start, rows int) *part {
 }
 
 func (p *part) resize() {
-	p.size, p.Bytes = p.Rows*p.rowSize, p.of.whole.Bytes/p.of.whole.Rows*p.Rows
+	whole := p.of.whole
+	if p.of.order != nil {
+		p.Length = p.of.lengthAt(p.start)
+		p.rowSize = max(whole.rowSize/whole.Length, 1) * p.Length
+	}
+	p.size, p.Bytes = p.Rows*p.rowSize, whole.Bytes/whole.Rows*p.Rows
 }
 
 func (s *split) cancelParts() {
@@ -124,7 +133,11 @@ func (r *Request) Caller() Owner {
 func (w *Worker) partRows(r *Request) int {
 	most := max(1, w.maxRows(r, w.bounds.part))
 	runs := (r.Rows + most - 1) / most
-	return (r.Rows + runs - 1) / runs
+	rows := (r.Rows + runs - 1) / runs
+	if p := r.uncut(); p.of.order != nil {
+		return p.nearRows(rows, w.runOverhead())
+	}
+	return rows
 }
 
 // takePart makes a batch of the next rows of g's oldest request.
@@ -161,8 +174,12 @@ func (r *Request) prepare() bool {
 		return true
 	}
 	s, l := p.of, p.of.queue.Layout
-	err := contain(func() error {
-		p.Inputs = someRows(s.whole.Inputs, l.Inputs, p.start, p.Rows)
+	err := contain(func() (err error) {
+		if s.order == nil {
+			p.Inputs = someRows(s.whole.Inputs, l.Inputs, p.start, p.Rows)
+		} else if p.Inputs, err = p.trimmedInputs(); err != nil {
+			return err
+		}
 		if s.inPlace {
 			p.Into = someRows(s.whole.Into, l.Outputs, p.start, p.Rows)
 		}

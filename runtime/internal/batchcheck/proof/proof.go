@@ -36,6 +36,8 @@ type Model struct {
 	// ModestScores is the user's word that the weights keep attention's scores far below
 	// the 10000 that the weakest masks subtract.
 	ModestScores bool
+	// AnyPadding lets the padding of all inputs but the mask hold what their other positions may, not only zeros.
+	AnyPadding bool
 }
 
 const noMask = -1
@@ -201,6 +203,9 @@ func (p *prover) inputCells(typ tensor.Type, slots int, isMask bool) cells {
 		element = span.Unit
 	}
 	l := line{element, element, span.Exactly(0)}
+	if p.AnyPadding && !isMask {
+		l[padding] = element
+	}
 	if isMask {
 		l[attended] = span.Exactly(1)
 		l[masked] = [...]span.Span{layout.SomeOne: span.Exactly(0), layout.FirstOne: span.Unit, layout.AllOnes: span.Exactly(1)}[p.plan.Mask]
