@@ -18,6 +18,7 @@ import (
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/columnar"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/jsonl"
+	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/lines"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/npy"
 	"github.com/ortlane/ortlane/cmd/ortlane/internal/format/sheet"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -31,6 +32,7 @@ const (
 	formatCSV     fileFormat = "csv"
 	formatNPY     fileFormat = "npy"
 	formatParquet fileFormat = "parquet"
+	formatText    fileFormat = "text" // only embed reads it
 )
 
 func formatChoice(target *fileFormat) *flagValue {
@@ -107,6 +109,7 @@ type inputFlags struct {
 	encoding encoding.Encoding
 	schema   format.Schema
 	sheet    sheet.Options
+	lines    lines.Options
 	whole    bool
 }
 
@@ -136,6 +139,11 @@ func (f *inputFlags) register(flags *pflag.FlagSet, otherwise string) {
 	flags.BoolVar(&f.whole, "whole", false, ".npy: send all of the array as one request, not a row at a time")
 }
 
+// describeCSV reports whether a flag for tables was given.
+func (f *inputFlags) describeCSV() bool {
+	return f.sheet.Columns != nil || f.sheet.Header != sheet.HeaderAuto || f.sheet.Delimiter != 0 || f.sheet.Decimal != 0 || f.sheet.SkipLines != 0
+}
+
 // input is the open files of requests.
 type input struct {
 	flags   inputFlags
@@ -155,7 +163,7 @@ func (f *inputFlags) open(stdin io.Reader, inputs []tensor.Spec, batchAxes map[s
 	in := &input{flags: *f, named: files[0].spec != nil}
 	in.flags.schema.Inputs, in.flags.schema.BatchAxes = inputs, batchAxes
 	in.flags.format = cmp.Or(f.format, formatOf(files[0].path))
-	if in.flags.format == "" && (f.sheet.Columns != nil || f.sheet.Header != sheet.HeaderAuto || f.sheet.Delimiter != 0 || f.sheet.Decimal != 0 || f.sheet.SkipLines != 0) {
+	if in.flags.format == "" && f.describeCSV() {
 		in.flags.format = formatCSV
 	}
 	for _, file := range files {
@@ -251,10 +259,14 @@ func (in *input) each(note func(string), yield func(format.Record) bool) (err er
 		return errors.Join(readAll(reader, yield), reader.Close())
 	}
 	text, err := format.Text(first, f.encoding)
-	if err == nil && f.format == formatCSV {
+	switch {
+	case err != nil:
+	case f.format == formatCSV:
 		f.sheet.Note = note
 		err = readAll(sheet.NewReader(text, f.schema, f.sheet), yield)
-	} else if err == nil {
+	case f.format == formatText:
+		err = readAll(lines.NewReader(text, f.schema, f.lines), yield)
+	default:
 		err = readAll(jsonl.NewReader(text, f.schema), yield)
 	}
 	if err != nil {

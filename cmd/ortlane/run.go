@@ -97,10 +97,20 @@ func (a *app) run(cmd *cobra.Command, name string, o *runOptions) (err error) {
 	}
 	defer func() { err = errors.Join(err, out.close()) }()
 
-	p := pump{target: t, in: in, out: out, status: status}
+	p := pump{answer: t.answer, inferer: t.inferer, in: in, out: out, status: status}
+	return p.complete(cmd, fmt.Sprintf("a line of JSON with %s for each request", format.Names(in.flags.schema.Required())))
+}
+
+func (t target) answer(ctx context.Context, requests <-chan runtime.Request[format.Record]) <-chan runtime.Result[format.Record] {
+	return runtime.Stream(ctx, t.inferer, requests, t.stream)
+}
+
+// complete answers all of the input and commits the output. wanted says what a user at a terminal should type.
+func (p *pump) complete(cmd *cobra.Command, wanted string) error {
+	in, out := p.in, p.out
 	typed := len(in.opened) == 0 && isTerminal(cmd.InOrStdin())
 	if typed {
-		p.status.note(fmt.Sprintf("type a line of JSON with %s for each request; Ctrl+D ends", format.Names(in.flags.schema.Required())))
+		p.status.note("type " + wanted + "; Ctrl+D ends")
 	}
 	// Answers that go to the terminal, if only through a pipe, would garble the line of progress.
 	if typed || len(out.files) == 0 && statOf(cmd.OutOrStdout()) == nil {
@@ -132,9 +142,11 @@ func (a *app) run(cmd *cobra.Command, name string, o *runOptions) (err error) {
 // maxErrorNotes bounds the errors repeated on standard error when the output has them all.
 const maxErrorNotes = 20
 
-// pump moves records from the input through the target to the output.
+// pump moves records from the input through a model to the output.
 type pump struct {
-	target
+	// answer keeps the promises of an ordered [runtime.Stream].
+	answer       func(context.Context, <-chan runtime.Request[format.Record]) <-chan runtime.Result[format.Record]
+	inferer      runtime.Inferer // for a model that needs no input
 	in           *input
 	out          *output
 	status       status
@@ -156,7 +168,7 @@ func (p *pump) run(ctx context.Context) error {
 			}
 		})
 	}()
-	results := runtime.Stream(ctx, p.inferer, requests, p.stream)
+	results := p.answer(ctx, requests)
 	err := errors.Join(p.drain(ctx, results), ctx.Err())
 	cancel()
 	for range results { // The stream ends when it has let go of the model.

@@ -68,6 +68,8 @@ type Schema struct {
 	BatchAxes    map[string]int // as in a ModelConfig
 	Keep, Ignore []string       // fields or columns that are no input
 	MissingAsNaN bool
+	// ByName has each input come from the one field or column of its name, and passes over all others.
+	ByName bool
 }
 
 // Required returns the inputs that no request may leave out.

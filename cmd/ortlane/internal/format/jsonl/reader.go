@@ -3,6 +3,7 @@ package jsonl
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -120,7 +121,17 @@ func (r *Reader) parse(text string, record *format.Record) error {
 	if err != nil {
 		return err
 	}
-	return d.End()
+	return cmp.Or(d.End(), r.checkNamed(record.Tensors))
+}
+
+// checkNamed stands in for the complaint about an unknown field, which ByName turns off.
+func (r *Reader) checkNamed(inputs tensor.List) error {
+	for _, spec := range r.schema.Inputs {
+		if r.schema.ByName && inputs.Get(spec.Name).IsNone() {
+			return fmt.Errorf("there is no field %s; name the right one in --columns", element.Quote(spec.Name))
+		}
+	}
+	return nil
 }
 
 // other deals with a member as far as it is not an input. It leaves an input's value unread.
@@ -129,7 +140,7 @@ func (r *Reader) other(d *jsontensor.Decoder, name string, isInput bool, record 
 	switch {
 	case isInput && !keep:
 		return nil
-	case !keep && !slices.Contains(r.schema.Ignore, name):
+	case !keep && !r.schema.ByName && !slices.Contains(r.schema.Ignore, name):
 		return fmt.Errorf("the model has no input %s, only %s; name other fields in --keep or --ignore", element.Quote(name), format.Names(r.schema.Inputs))
 	case slices.ContainsFunc(record.Kept, func(f format.Field) bool { return f.Name == name }):
 		return fmt.Errorf("the field %s is given twice", element.Quote(name))

@@ -59,10 +59,13 @@ func (r *Reader) start() error {
 		} else if err != nil {
 			return err
 		}
+		headerMissed := func() error {
+			return fmt.Errorf("line %d: %w; if that line is a title, give --skip-lines %d", nearest.number, whyNot, titles[len(titles)-1])
+		}
 		isRow, err := r.isRow(line)
 		switch {
 		case whyNot != nil && (isRow || 2*line.numbers >= line.filled) && nearest.mayHead(line):
-			return fmt.Errorf("line %d: %w; if that line is a title, give --skip-lines %d", nearest.number, whyNot, titles[len(titles)-1])
+			return headerMissed()
 		case err != nil: // reported below
 		case isRow:
 			r.plan, err = r.planByPosition(len(line.cells))
@@ -79,6 +82,10 @@ func (r *Reader) start() error {
 			continue
 		} else if err != nil {
 			return fmt.Errorf("line %d: %w", line.number, err)
+		}
+		// In a table of words, a row may hold the wanted name by chance.
+		if r.schema.ByName && len(nearest.cells) >= len(line.cells) && nearest.mayHead(line) {
+			return headerMissed()
 		}
 		if len(titles) > 0 {
 			r.options.Note(fmt.Sprintf("the table starts at line %d; the text above it was skipped", line.number))
@@ -98,7 +105,7 @@ func (r *Reader) start() error {
 // isTitle spots a comment, and a lone cell that would else be the header of a row of any width.
 func (r *Reader) isTitle(line topLine) bool {
 	sole, ok := r.schema.Sole()
-	if !ok || r.options.Header == HeaderPresent || line.filled > 1 || r.options.Columns != nil {
+	if !ok || r.options.Header == HeaderPresent || r.schema.ByName || line.filled > 1 || r.options.Columns != nil {
 		return false
 	}
 	own, _ := table.Find(line.cells, sole.Name) // one cell cannot be there twice
@@ -111,7 +118,7 @@ func (r *Reader) isRow(line topLine) (bool, error) {
 		return r.options.Header == HeaderAbsent, nil
 	}
 	sole, ok := r.schema.Sole()
-	if !ok || len(r.neededNames()) > 0 {
+	if !ok || r.schema.ByName || len(r.neededNames()) > 0 {
 		return false, nil
 	}
 	own, _ := table.Find(line.cells, sole.Name) // table.Match reports the error

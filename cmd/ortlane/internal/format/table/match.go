@@ -183,6 +183,9 @@ func Match(h Header, schema format.Schema, chosen []string) (*Plan, error) {
 		if err != nil {
 			return nil, err
 		}
+		if own < 0 && schema.ByName {
+			return nil, MissingError{fmt.Errorf("there is no column %s among %s; name the right one in --columns", element.Quote(spec.Name), format.List(header))}
+		}
 		width := schema.RowWidth(spec)
 		byNumber, numbersFit := Spread(schema, spec, slices.DeleteFunc(Numbered(header, spec.Name), func(c int) bool { return slices.Contains(set, c) }))
 		inOrder, orderFits := fit(spec, features)
