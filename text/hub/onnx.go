@@ -96,15 +96,15 @@ func (r *Repo) onnxFiles(ctx context.Context) ([]string, error) {
 
 // howToExport keeps the model's own settings beside the export, which leaves most of them out.
 func (r *Repo) howToExport() string {
-	const install = "  pip install \"optimum-onnx[onnxruntime]\"\n"
-	if r.remote == nil {
-		return fmt.Sprintf("With FOLDER for that folder, export one:\n%s  optimum-cli export onnx --task TASK --model FOLDER FOLDER/onnx\n"+
-			"TASK is feature-extraction to embed, text-classification to rerank, or text-generation-with-past", install)
+	folder, download := "FOLDER", ""
+	if r.remote != nil {
+		folder = path.Base(r.name)
+		download = fmt.Sprintf("  hf download %s --revision %s --local-dir %s\n", r.name, r.remote.commit, folder)
 	}
-	return fmt.Sprintf("Export one, and then name the folder %[1]s as the model:\n%[2]s"+
-		"  hf download %[3]s --revision %[4]s --local-dir %[1]s\n  optimum-cli export onnx --task TASK --model %[1]s %[1]s/onnx\n"+
-		"TASK is feature-extraction to embed, text-classification to rerank, or text-generation-with-past",
-		path.Base(r.name), install, r.name, r.remote.commit)
+	return fmt.Sprintf(`Export one into the model's folder, here %[1]s, and name that as the model:
+  pip install "optimum-onnx[onnxruntime]"
+%[2]s  optimum-cli export onnx --library transformers --task TASK --model %[1]s %[1]s/onnx
+TASK is feature-extraction to embed, text-classification to rerank, or text-generation-with-past to generate`, folder, download)
 }
 
 // externalData returns the locations that a model names, without reading its weights.
