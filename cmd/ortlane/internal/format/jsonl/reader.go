@@ -127,7 +127,7 @@ func (r *Reader) parse(text string, record *format.Record) error {
 // checkNamed stands in for the complaint about an unknown field, which ByName turns off.
 func (r *Reader) checkNamed(inputs tensor.List) error {
 	for _, spec := range r.schema.Inputs {
-		if r.schema.ByName && inputs.Get(spec.Name).IsNone() {
+		if r.schema.ByName && !slices.ContainsFunc(inputs, func(t tensor.Tensor) bool { return t.Name() == spec.Name }) {
 			return fmt.Errorf("there is no field %s; name the right one in --columns", element.Quote(spec.Name))
 		}
 	}
