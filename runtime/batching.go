@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -23,10 +24,11 @@ var checkModes = map[Batching]batchcheck.Mode{BatchAuto: batchcheck.Auto, BatchO
 func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Model) error {
 	cfg := &m.config
 	var deviceFault error // The check takes any failed run for a bad guess.
-	verdict, err := batchcheck.Check(ctx, batchcheck.Question{
+	question := batchcheck.Question{
 		File: file.File(), Constant: file.Constant, Inputs: v.inputs.specs, Outputs: v.outputs.specs,
 		Mode: checkModes[cfg.Batching], BatchAxes: cfg.BatchAxes, PadAxis: cfg.PadAxis, NoPadding: cfg.NoPadding, Example: cfg.Example,
-	}, func(ctx context.Context, inputs tensor.List) (tensor.List, error) {
+	}
+	verdict, err := batchcheck.Check(ctx, question, func(ctx context.Context, inputs tensor.List) (tensor.List, error) {
 		outputs, err := v.runOnce(ctx, v.placements[0], inputs)
 		if device.IsDeviceFault(err) {
 			deviceFault = fmt.Errorf("device %s: %w", v.placements[0].Device(), err)
@@ -50,6 +52,9 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 		v.warm(ctx, sample)
 	}
 	v.seedCosts()
+	if sample == nil && v.layout.Batched && slices.ContainsFunc(v.placements, (*device.Placement).OnGPU) {
+		sample = question.Guess(v.layout)
+	}
 	if sample == nil {
 		return nil
 	}
@@ -86,7 +91,7 @@ func (v *version) warmLanes(ctx context.Context, cfg *ModelConfig, sample tensor
 	warming, ctx := errgroup.WithContext(ctx)
 	for _, p := range v.placements {
 		warming.Go(func() error {
-			if err := p.WarmLanes(ctx, &v.layout, v.maxRows(cfg), arranged); err != nil {
+			if err := p.WarmLanes(ctx, device.Warming{Layout: &v.layout, MaxRows: v.maxRows(cfg), MaxTokens: cfg.MaxTokens, Sample: arranged}); err != nil {
 				return fmt.Errorf("device %s: %w", p.Device(), err)
 			}
 			return nil

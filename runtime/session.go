@@ -16,7 +16,8 @@ type SessionConfig struct {
 	// They override ortlane's own.
 	Entries map[string]string
 	// Providers lists further execution providers, in order of preference, such as
-	// "CoreML" or "XNNPACK". The library must have been built with them.
+	// "CoreML" or "XNNPACK". The library must have been built with them, unless they are plugins.
+	// On a GPU, "TensorRT" and plugins go ahead of CUDA, and get the GPU's ordinal as device_id.
 	Providers []cgo.Provider
 	// CustomOpLibraries lists shared libraries of custom operators.
 	CustomOpLibraries []string
@@ -29,7 +30,7 @@ func (c *SessionConfig) validate() error {
 		return fmt.Errorf("SessionConfig.Optimization is %d; use one of the constants of package cgo, such as OptimizeBasic", c.Optimization)
 	}
 	for _, provider := range c.Providers {
-		if provider.Name == "CUDA" || provider.Name == cgo.CUDAProvider {
+		if provider.FullName() == cgo.CUDAProvider {
 			// A lane that does not know of the GPU would bind once, and get stale answers.
 			return fmt.Errorf("SessionConfig.Providers cannot hold %q; list device.CUDA in Config.Devices instead", provider.Name)
 		}

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -58,6 +59,10 @@ type Stats struct {
 	// Bindings counts the IoBindings that lanes have made. It stands still once they have
 	// met every shape, except for strings, outputs of data-dependent shape and uncopied requests.
 	Bindings int64
+	// Graphs counts the CUDA graphs that the lanes have captured. NoGraphs says why a device that
+	// has Graphs set runs the model without.
+	Graphs   int
+	NoGraphs string
 	// Restarts counts the lanes that were rebuilt after a fault.
 	Restarts int64
 	// Reloads counts the successful calls of [Model.Reload].
@@ -114,6 +119,10 @@ func (m *Model) Stats() Stats {
 	s.BusyTime, s.LaneTime = time.Duration(c.BusyNanos.Load()), time.Duration(v.lanes)*m.service.elapsed()
 	for i := range c.RunsBySize {
 		s.BatchSizes[i] = c.RunsBySize[i].Load()
+	}
+	for _, p := range v.placements {
+		count, whyNone := p.Graphs()
+		s.Graphs, s.NoGraphs = s.Graphs+count, cmp.Or(s.NoGraphs, whyNone)
 	}
 	for _, device := range m.devices {
 		if arena, err := device.ArenaStats(); err == nil {

@@ -60,7 +60,7 @@ func (e *Env) registerArena(memory MemoryInfo, settings map[string]int) (*Shared
 	switch memory {
 	case CPUMemory():
 	case CUDAMemory(memory.DeviceID):
-		opts.Providers = []Provider{{CUDAProvider, map[string]string{"device_id": strconv.Itoa(memory.DeviceID)}}}
+		opts.Providers = []Provider{{Name: CUDAProvider, Options: map[string]string{"device_id": strconv.Itoa(memory.DeviceID)}}}
 	default:
 		return nil, fmt.Errorf("only %v and the memory of a CUDA device can have a shared arena", CPUMemory())
 	}

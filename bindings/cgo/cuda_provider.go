@@ -13,9 +13,7 @@ func (s *Session) Providers() []Provider { return cloneProviders(s.providers) }
 func cloneProviders(providers []Provider) []Provider {
 	providers = slices.Clone(providers)
 	for i := range providers {
-		if providers[i].Name == "CUDA" {
-			providers[i].Name = CUDAProvider
-		}
+		providers[i].Name = providers[i].FullName()
 		providers[i].Options = maps.Clone(providers[i].Options)
 	}
 	return providers

@@ -7,14 +7,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 )
 
-// cudartVariable names the CUDA runtime's library, in place of a search.
+// cudartVariable names the CUDA runtime's library, or a folder of NVIDIA's wheels, in place of a search.
 const cudartVariable = "ORTLANE_CUDART"
 
 // CUDA is the process's CUDA runtime. It is never unloaded.
@@ -27,23 +27,19 @@ var (
 )
 
 // LoadCUDA returns the CUDA runtime, and loads it if need be: the library that
-// ORTLANE_CUDART names, or else the newest on the system's search path that the driver
-// can serve. It does not need ONNX Runtime. After a failure it may be tried again.
+// ORTLANE_CUDART names, or else the newest that the driver can serve, on the system's search
+// path or in NVIDIA's Python wheels. It does not need ONNX Runtime. After a failure it may be tried again.
 func LoadCUDA() (*CUDA, error) {
 	loadingCUDA.Lock()
 	defer loadingCUDA.Unlock()
 	if c := loadedCUDA.Load(); c != nil {
 		return c, nil
 	}
-	names := cudartNames
-	if path := os.Getenv(cudartVariable); path != "" {
-		names = []string{path}
-	}
 	saveSignals()
 	defer C.cudart_restore_signals()
 	var unopened []string
 	var unusable error
-	for _, name := range names {
+	for _, name := range cudartPaths() {
 		c, err := openCUDA(name)
 		if err != nil {
 			unopened = append(unopened, err.Error())
@@ -59,7 +55,7 @@ func LoadCUDA() (*CUDA, error) {
 		"and put CUDA's libraries on the system's search path, or set %s to its %s", strings.Join(unopened, "; "), cudartVariable, cudartNames[0]))
 }
 
-func openCUDA(name string) (*CUDA, error) {
+func openLibrary(name string) (unsafe.Pointer, error) {
 	var c calls
 	defer c.free()
 	path := c.path("path", name)
@@ -70,6 +66,14 @@ func openCUDA(name string) (*CUDA, error) {
 	module := C.ortlane_open(path, &message[0], C.size_t(len(message)))
 	if module == nil {
 		return nil, fmt.Errorf("%s: %s", name, strings.TrimSpace(strings.TrimPrefix(C.GoString(&message[0]), name+":")))
+	}
+	return module, nil
+}
+
+func openCUDA(name string) (*CUDA, error) {
+	module, err := openLibrary(name)
+	if err != nil {
+		return nil, err
 	}
 	table := new(C.cudart)
 	if missing := C.cudart_resolve(table, module); missing != nil {
@@ -156,6 +160,19 @@ func (c *CUDA) SetDevice(ordinal int) error {
 		return err
 	}
 	return c.check(C.cudart_select(c.table, C.int(min(max(ordinal, -1), 1<<16))))
+}
+
+// SetSpin says whether the process's waits for the thread's current device, ONNX Runtime's
+// included, keep a core busy or sleep. CUDA's own default is to spin.
+func (c *CUDA) SetSpin(spin bool) error {
+	if err := c.require(); err != nil {
+		return err
+	}
+	flags := C.uint(C.CUDART_SLEEP)
+	if spin {
+		flags = C.CUDART_SPIN
+	}
+	return c.check(C.cudart_set_flags(c.table, flags))
 }
 
 // Synchronize waits for all work on the thread's current device, on every stream.

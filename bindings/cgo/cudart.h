@@ -25,6 +25,8 @@ enum {
   CUDART_TO_DEVICE = 1,
   CUDART_TO_HOST = 2,
   CUDART_NON_BLOCKING = 1,
+  CUDART_SPIN = 1,
+  CUDART_SLEEP = 4,
   CUDART_OUT_OF_MEMORY = 2,
   CUDART_STUB_DRIVER = 34,
   CUDART_OLD_DRIVER = 35,
@@ -39,6 +41,7 @@ enum {
   CALL(CUDART_STATUS, cudaGetDeviceCount, int*)                                                   \
   CALL(CUDART_STATUS, cudaGetDeviceProperties, CUDART_PROPERTIES*, int)                           \
   CALL(CUDART_STATUS, cudaSetDevice, int)                                                         \
+  CALL(CUDART_STATUS, cudaSetDeviceFlags, unsigned int)                                           \
   CALL(CUDART_STATUS, cudaDeviceSynchronize, void)                                                \
   CALL(CUDART_STATUS, cudaHostRegister, void*, size_t, unsigned int)                              \
   CALL(CUDART_STATUS, cudaHostUnregister, void*)                                                  \

@@ -39,7 +39,7 @@ static inline int cudart_describe(cudart* c, cudart_properties* out, int ordinal
   return cudart_cleared(c, c->cudaGetDeviceProperties(out, ordinal));
 }
 static inline int cudart_select(cudart* c, int ordinal) { return cudart_cleared(c, c->cudaSetDevice(ordinal)); }
-static inline int cudart_drain(cudart* c) { return cudart_cleared(c, c->cudaDeviceSynchronize()); }
+static inline int cudart_set_flags(cudart* c, unsigned int flags) { return cudart_cleared(c, c->cudaSetDeviceFlags(flags)); }
 static inline int cudart_lock(cudart* c, void* data, size_t size) { return cudart_cleared(c, c->cudaHostRegister(data, size, 0)); }
 static inline int cudart_unlock(cudart* c, void* data) { return cudart_cleared(c, c->cudaHostUnregister(data)); }
 static inline int cudart_new_stream(cudart* c, cudart_stream* out) {
@@ -47,6 +47,13 @@ static inline int cudart_new_stream(cudart* c, cudart_stream* out) {
 }
 static inline int cudart_end_stream(cudart* c, cudart_stream s) { return cudart_cleared(c, c->cudaStreamDestroy(s)); }
 static inline int cudart_wait(cudart* c, cudart_stream s) { return cudart_cleared(c, c->cudaStreamSynchronize(s)); }
+
+// It also clears what a failed run has left as the thread's last error.
+static inline int cudart_drain(cudart* c) {
+  int status = c->cudaDeviceSynchronize();
+  c->cudaGetLastError();
+  return status;
+}
 
 // Addresses travel as integers, so that a copy allocates nothing for cgo's pointer check.
 static inline int cudart_copy(cudart* c, uintptr_t to, uintptr_t from, size_t size, int direction, cudart_stream s) {

@@ -27,15 +27,6 @@ var nativeOptimizations = map[Optimization]C.int{OptimizeAll: 99, OptimizeExtend
 
 const executeInParallel = 1
 
-// CUDAProvider is the name of the CUDA execution provider. "CUDA" is accepted too.
-const CUDAProvider = "CUDAExecutionProvider"
-
-// Provider is an execution provider and its options, by ONNX Runtime's names.
-type Provider struct {
-	Name    string // such as [CUDAProvider], "CoreML" or "XNNPACK"
-	Options map[string]string
-}
-
 // SessionOptions says how to build a session. It is plain Go data, read when a session
 // is made, and may serve many. The zero value gives ONNX Runtime's defaults. Copies share
 // their maps, those behind the Add methods included.
@@ -121,7 +112,7 @@ func (o *SessionOptions) applySettings(c *calls, ptr *C.OrtSessionOptions) {
 	}
 }
 
-func (o *SessionOptions) applyLibraries(c *calls, ptr *C.OrtSessionOptions) {
+func (o *SessionOptions) applyLibraries(c *calls, ptr *C.OrtSessionOptions, env *Env) {
 	for _, library := range o.CustomOpLibraries {
 		if path := c.path("custom operator library", library); c.err == nil {
 			c.do(C.ort_RegisterCustomOpsLibrary_V2(ptr, path))
@@ -129,31 +120,11 @@ func (o *SessionOptions) applyLibraries(c *calls, ptr *C.OrtSessionOptions) {
 	}
 	for _, provider := range o.Providers {
 		if c.err == nil {
-			provider.appendTo(c, ptr)
+			provider.appendTo(c, ptr, env)
 			if c.err != nil {
 				c.err = fmt.Errorf("execution provider %q: %w", provider.Name, c.err)
 			}
 		}
-	}
-}
-
-func (p Provider) appendTo(c *calls, ptr *C.OrtSessionOptions) {
-	name := c.text("provider name", p.Name)
-	keys, values := c.pairs("provider option", p.Options)
-	count := C.size_t(len(keys))
-	switch {
-	case c.err != nil:
-	case p.Name == CUDAProvider || p.Name == "CUDA":
-		var cuda *C.OrtCUDAProviderOptionsV2
-		if !c.do(C.ort_CreateCUDAProviderOptions(&cuda)) {
-			return
-		}
-		defer C.ort_ReleaseCUDAProviderOptions(cuda)
-		if c.do(C.ort_UpdateCUDAProviderOptions(cuda, unsafe.SliceData(keys), unsafe.SliceData(values), count)) {
-			c.do(C.ort_SessionOptionsAppendExecutionProvider_CUDA_V2(ptr, cuda))
-		}
-	default:
-		c.do(C.ort_SessionOptionsAppendExecutionProvider(ptr, name, unsafe.SliceData(keys), unsafe.SliceData(values), count))
 	}
 }
 

@@ -93,7 +93,7 @@ func (s *Session) load(ctx context.Context, opts *SessionOptions, create createS
 	opts.applyLogger(&c, options, s)
 	opts.applySettings(&c, options)
 	opts.applyWeights(&c, options, s)
-	opts.applyLibraries(&c, options)
+	opts.applyLibraries(&c, options, s.env)
 	if c.err != nil {
 		return c.err
 	}

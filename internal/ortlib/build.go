@@ -54,6 +54,7 @@ func (b build) members(dir string) []member {
 		{path: dir + b.library(), name: b.library(), required: true},
 		{path: dir + b.provider("shared"), name: b.provider("shared"), required: b.gpu},
 		{path: dir + b.provider("cuda"), name: b.provider("cuda"), required: b.gpu},
+		{path: dir + b.provider("tensorrt"), name: b.provider("tensorrt")},
 		{path: "LICENSE", name: "LICENSE"},
 		{path: "ThirdPartyNotices.txt", name: "ThirdPartyNotices.txt"},
 	}

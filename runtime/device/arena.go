@@ -60,8 +60,11 @@ func overCap(stats alloc.Stats) bool { return stats.Limit > 0 && stats.TotalAllo
 func (s *Supervisor) ShrinkArena() error { return s.ask(s.shrink) }
 
 func (s *Supervisor) shrink() error {
+	if err := load(&s.lost); err != nil {
+		return err
+	}
 	defer cgo.TrimHeap()
-	return s.arena.Shrink()
+	return s.inTurn(s.arena.Shrink)
 }
 
 // idleWatch tells an idle spell by the arena's count of allocations, which costs runs

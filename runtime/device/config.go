@@ -36,8 +36,8 @@ type Config struct {
 	// Cores is the number of threads that may compute at once, over all of the device's
 	// models, at most 4,096; one short run may exceed it rather than wait behind long ones.
 	// 0 means GOMAXPROCS as it is at Open, which follows a
-	// container's limit. On a GPU it is the number of runs under way at once, and 0
-	// means 2, so that one run's copies overlap another's compute.
+	// container's limit. On a GPU it is the number of runs under way at once, of which one
+	// computes while the others copy, and 0 means 2.
 	Cores int
 	// Arena holds the settings of the memory pool that the device's sessions share.
 	Arena alloc.Arena
@@ -45,8 +45,16 @@ type Config struct {
 	// 0 means one minute, and a negative value never.
 	ShrinkAfter time.Duration
 	// Options holds a GPU's options for ONNX Runtime's CUDA provider, by its names. Two
-	// defaults differ from its own: cudnn_conv_algo_search is HEURISTIC, and use_tf32 is 0.
+	// defaults differ from its own: cudnn_conv_algo_search is HEURISTIC, and use_tf32 is 0
+	// for every model that may have a product in float32.
 	Options map[string]string
+	// Graphs has a GPU replay a CUDA graph for each shape that is warmed at load. Those take a
+	// second copy of the model's weights, and working memory, outside the arena, so the arena
+	// cannot have a cap. A model that cannot be captured runs without, and its Stats say why.
+	Graphs bool
+	// Spin has a wait for the GPU keep a core busy instead of sleeping, which answers a small
+	// request sooner. It holds for the whole process: the latest Open of the GPU decides.
+	Spin bool
 }
 
 // CPU returns the CPU, with default settings.
@@ -96,12 +104,18 @@ var refusedOptions = map[string]string{
 	"gpu_external_empty_cache": useArena,
 	"user_compute_stream":      ownStreams,
 	"has_user_compute_stream":  ownStreams,
-	"enable_cuda_graph":        "a replayed graph ignores a lane's bindings, and would give wrong answers",
+	"enable_cuda_graph":        "use Config.Graphs",
 }
 
 func (c Config) validateOptions() error {
 	if c.Kind == KindCPU && len(c.Options) > 0 {
 		return errors.New("only a GPU has Options; pass session options in the model's config")
+	}
+	if c.Kind == KindCPU && (c.Graphs || c.Spin) {
+		return errors.New("only a GPU has Graphs and Spin")
+	}
+	if c.Graphs && (c.Arena.MaxBytes > 0 || c.Arena.Options["max_mem"] > 0) {
+		return errors.New("graphs keep memory outside the arena, which its cap would not hold; leave out Graphs or the cap")
 	}
 	for _, key := range slices.Sorted(maps.Keys(c.Options)) {
 		if why, refused := refusedOptions[key]; refused {

@@ -56,7 +56,7 @@ func TestValidate(t *testing.T) {
 		"use Config.Ordinal":        withOption("device_id"),
 		"use Config.Arena":          withOption("gpu_mem_limit"),
 		"its own stream":            withOption("user_compute_stream"),
-		"ignores a lane's bindings": withOption("enable_cuda_graph"),
+		"use Config.Graphs": withOption("enable_cuda_graph"),
 	} {
 		expectError(t, bad.Validate(), phrase)
 	}

@@ -136,7 +136,7 @@ func (f *Fallback) close() {
 		b.stop()
 		<-b.done
 		if b.session != nil {
-			b.session.Close()
+			f.placement.supervisor.release(b.session.Close)
 		}
 	}
 	f.model.Close()

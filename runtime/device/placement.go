@@ -13,6 +13,7 @@ import (
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
 	"github.com/ortlane/ortlane/runtime/internal/cudalibs"
+	"github.com/ortlane/ortlane/runtime/internal/cudamodel"
 	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
@@ -47,6 +48,11 @@ type Placement struct {
 	fallback   *Fallback
 	wide       *wideLane // nil if the model never gets one
 
+	// On a GPU.
+	needs  cudamodel.Needs
+	steady steadyRows
+	graphs graphs
+
 	serving     context.Context
 	stopServing context.CancelFunc
 	lanesEnded  chan struct{}
@@ -66,13 +72,16 @@ type Placement struct {
 // Load builds a session for model. The result must be unloaded.
 func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadConfig) (*Placement, error) {
 	cfg.Threads = cmp.Or(cfg.Threads, 1)
+	var needs cudamodel.Needs
 	if s.OnGPU() {
-		cfg.Configure = s.onProvider(cfg.Configure)
+		needs = cudamodel.Read(model.File())
+		cfg.Lane.Indices = needs.Indices
 	}
+	cfg.Configure = s.withProviders(cfg.Configure, needs)
 	cfg.Lanes = cmp.Or(cfg.Lanes, max(1, s.cores.Total()/s.coresPerRun(cfg.Threads)))
 	cfg.Lane.MaxResultBytes = s.ResultBytes()
 	p := &Placement{
-		supervisor: s, config: cfg, account: s.cores.NewAccount(), logger: cfg.Logger.With("device", s.Name()),
+		supervisor: s, config: cfg, needs: needs, account: s.cores.NewAccount(), logger: cfg.Logger.With("device", s.Name()),
 		arena: executor.NewArena(s.arenaLimit, s.reclaim), lanesEnded: make(chan struct{}), lanes: map[*lane.Lane]func() bool{},
 	}
 	built := make(chan error, 1)
@@ -88,6 +97,7 @@ func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadCon
 		err = <-built
 	}
 	if err != nil {
+		p.NoteFault(err)
 		return nil, err
 	}
 	return p, nil
@@ -95,6 +105,11 @@ func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadCon
 
 func (p *Placement) build(ctx context.Context, model *session.Model) (err error) {
 	s := p.supervisor
+	if p.needs.CuDNN { // ORT loads it only when an operator runs, and a warm-up may not get that far.
+		if err := s.tryOperator(ctx, "Conv", "x", "x"); IsDeviceFault(err) {
+			return fmt.Errorf("device %s: %w", s.Name(), err)
+		}
+	}
 	if p.session, err = p.newSession(ctx, model, p.sessionOptions(p.config.Threads)); err != nil {
 		return err
 	}
@@ -109,10 +124,14 @@ func (p *Placement) build(ctx context.Context, model *session.Model) (err error)
 
 func (p *Placement) newSession(ctx context.Context, model *session.Model, options session.Options) (*session.Session, error) {
 	s := p.supervisor
-	built, err := model.NewSession(ctx, s.env, options)
+	var built *session.Session
+	err := s.inTurn(func() (err error) { // Weights come from the arena too.
+		built, err = model.NewSession(ctx, s.env, options)
+		return err
+	})
 	if s.OnGPU() {
 		s.cuda.RestoreSignals()
-		err = cudalibs.Explain(err)
+		err = cudalibs.Explain(s.checkForLoss(err))
 	}
 	if err != nil && strings.Contains(err.Error(), "is smaller than requested bytes") {
 		err = fmt.Errorf("%w: %w", errNoRoomForWeights, err)
@@ -121,7 +140,7 @@ func (p *Placement) newSession(ctx context.Context, model *session.Model, option
 		return nil, err
 	}
 	if err := s.restoreCap(); err != nil {
-		built.Close()
+		s.release(built.Close)
 		return nil, err
 	}
 	return built, nil
@@ -222,7 +241,8 @@ func (p *Placement) releaseIfUnused() {
 	}
 	p.stopServing()
 	p.fallback.close()
-	p.session.Close()
+	p.closeGraphs()
+	p.supervisor.release(p.session.Close)
 	delete(p.supervisor.placements, p)
 	cgo.TrimHeap()
 }

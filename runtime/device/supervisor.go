@@ -47,7 +47,8 @@ type Supervisor struct {
 	stopping   bool
 }
 
-// message is work for the supervisor's goroutine. It must not wait for a run or a load.
+// message is work for the supervisor's goroutine. It must not wait for a run or a load, except
+// for a GPU's locks.
 type message struct {
 	handle func() error
 	reply  chan<- error
@@ -94,7 +95,7 @@ func (s *Supervisor) run() {
 	}
 	s.children.Wait()
 	if s.arena != nil {
-		s.arena.Close()
+		s.release(s.arena.Close)
 	}
 	s.env.Close()
 	cgo.TrimHeap()

@@ -72,7 +72,8 @@ func isOutOfMemory(err error) bool {
 	if !ok {
 		return false
 	}
-	for _, sign := range [...]string{"is smaller than requested bytes", "Failed to allocate memory", "bad_alloc", "bad allocation", "out of memory", "_ALLOC_FAILED"} {
+	for _, sign := range [...]string{"is smaller than requested bytes", "Failed to allocate memory", "bad_alloc", "bad allocation", "out of memory",
+		"_ALLOC_FAILED", "_ALLOCATION_FAILED", "CUBLAS failure 3:"} {
 		if strings.Contains(failure.Message, sign) {
 			return true
 		}

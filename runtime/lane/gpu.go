@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/runtime/internal/gpulock"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
 // gpu is what a lane has on a CUDA device. All of it is used on the lane's thread alone.
 type gpu struct {
-	*thread
+	thread    *thread
+	turn      *sync.Mutex
 	cuda      *cgo.CUDA
 	stream    *cgo.CUDAStream
 	allocator *cgo.Allocator // the session's, so the arena's cap covers the lane's buffers
@@ -23,7 +26,7 @@ func openGPU(session *cgo.Session, ordinal int) (*gpu, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &gpu{thread: startThread(), cuda: cuda}
+	g := &gpu{thread: startThread(), turn: gpulock.Turn(ordinal), cuda: cuda}
 	err = g.do(func() (err error) {
 		if err := cuda.SetDevice(ordinal); err != nil {
 			return err
@@ -49,7 +52,27 @@ func (g *gpu) close() {
 		g.allocator.Close()
 		return nil
 	})
-	g.stop()
+	g.thread.stop()
+}
+
+// do runs job on the lane's thread, while no graph is being captured.
+func (g *gpu) do(job func() error) error {
+	gpulock.Capture.RLock()
+	defer gpulock.Capture.RUnlock()
+	return g.thread.do(job)
+}
+
+// inTurn runs job, which may take memory from the arena, once the lane's copies have ended
+// and the device is its alone. It leaves no kernel running.
+func (g *gpu) inTurn(job func() error) error {
+	g.turn.Lock()
+	defer g.turn.Unlock()
+	// This also reports a sticky error of the last turn, on which ORT could end the process.
+	err := g.stream.Wait()
+	if err == nil {
+		err = job()
+	}
+	return g.settle(err)
 }
 
 // settle follows a failure. ORT may leave kernels running on the lane's buffers then, on
@@ -123,24 +146,41 @@ func (l *Lane) reserveDevice(ports []port, views tensor.List) error {
 	return nil
 }
 
-// copyAndRun copies up, waits, runs, copies down and waits. ORT does not wait for the
-// lane's stream, and has drained its own when it returns.
-func (l *Lane) copyAndRun(binding *cgo.IoBinding, inputs, targets tensor.List) (err error) {
+// deviceBuffers gives the device's side of each port.
+type deviceBuffers func(*port) *cgo.Allocation
+
+func ownBuffer(p *port) *cgo.Allocation { return p.device }
+
+// run is a call of ORT, and the device buffers that its binding lies over.
+type run struct {
+	session *cgo.Session
+	options *cgo.RunOptions
+	binding *cgo.IoBinding
+	device  deviceBuffers
+}
+
+// copyAndRun copies up, runs and copies down. Only the run takes the device's turn, so the copies
+// overlap other lanes' runs. ORT has drained its own stream when it returns.
+func (l *Lane) copyAndRun(r run, inputs, targets tensor.List) (err error) {
 	stream := l.gpu.stream
 	for i, view := range inputs {
 		if p := &l.inputs[i]; l.mirrored(p, view) {
-			err = cmp.Or(err, stream.Upload(p.device, p.staging, len(view.Bytes())))
+			err = cmp.Or(err, stream.Upload(r.device(p), p.staging, len(view.Bytes())))
 		}
 	}
-	if uploaded := stream.Wait(); err != nil || uploaded != nil {
-		return cmp.Or(err, uploaded)
+	if err != nil {
+		return err
 	}
-	if err := l.session.RunBinding(l.stopper.options, binding); err != nil {
+	err = l.gpu.inTurn(func() error {
+		l.stopper.restartClock()
+		return r.session.RunBinding(r.options, r.binding)
+	})
+	if err != nil {
 		return err
 	}
 	for i, view := range targets {
 		if p := &l.outputs[i]; l.mirrored(p, view) {
-			err = cmp.Or(err, stream.Download(p.staging, p.device, len(view.Bytes())))
+			err = cmp.Or(err, stream.Download(p.staging, r.device(p), len(view.Bytes())))
 		}
 	}
 	downloaded := stream.Wait()

@@ -6,7 +6,7 @@
 //
 // For a session on the CUDA provider, a lane also has an OS thread, a stream, and a
 // buffer on the device behind each of its own, which are then page-locked. A run copies
-// up, waits, computes, copies down and waits, so one lane's copies overlap another's compute.
+// up, computes and copies down. The lanes of one GPU compute in turn, and copy meanwhile.
 // That path has been tested against a stand-in for CUDA, and has not run on a GPU.
 package lane
 
@@ -39,6 +39,9 @@ type Config struct {
 	MaxResultBytes int
 	// MaxRunTime ends a run that takes longer, with [ErrTimeLimit]. 0 means no limit.
 	MaxRunTime time.Duration
+	// Indices bounds, by name, the integer inputs that index a table. A run fails on an element
+	// beyond them. The CPU's kernels check that themselves, and CUDA's do not.
+	Indices map[string]IndexRange
 }
 
 // Stats counts what a lane has made.
@@ -58,6 +61,7 @@ type Lane struct {
 	config  Config
 	stopper *stopper
 	gpu     *gpu // nil on the CPU
+	graphs  *graphs
 
 	mu       sync.Mutex // keeps Close from freeing what a call is using
 	closed   bool
@@ -163,6 +167,9 @@ func (l *Lane) Run(ctx context.Context) (err error) {
 		return err
 	}
 	defer l.stopper.end()
+	if err := l.checkIndices(l.staged.inputs); err != nil {
+		return err
+	}
 	if l.gpu == nil {
 		err = l.runStaged()
 	} else {
@@ -239,6 +246,9 @@ func (l *Lane) RunOn(ctx context.Context, inputs, outputs tensor.List) (tensor.L
 		return nil, err
 	}
 	defer l.stopper.end()
+	if err := l.checkIndices(inputs); err != nil {
+		return nil, err
+	}
 	run := l.runDirect
 	if l.gpu != nil {
 		run = l.runDirectOnGPU
@@ -284,6 +294,7 @@ func (l *Lane) Close() {
 	l.releaseBuffers()
 	l.plans = plans{}
 	if l.gpu != nil {
+		l.dropGraphs()
 		l.gpu.close()
 	}
 	l.stopper.close()

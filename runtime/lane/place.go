@@ -19,7 +19,7 @@ func (l *Lane) place() error {
 	if at := slices.IndexFunc(providers, func(p cgo.Provider) bool { return p.Name == cgo.CUDAProvider }); at >= 0 {
 		options := providers[at].Options
 		if graphs := options["enable_cuda_graph"]; graphs != "" && graphs != "0" {
-			return fmt.Errorf("the session has enable_cuda_graph=%s, and a replayed graph ignores a lane's bindings; leave the option out", graphs)
+			return fmt.Errorf("the session has enable_cuda_graph=%s, and a replayed graph ignores a lane's bindings; pass such a session to Capture", graphs)
 		}
 		var err error
 		if ordinal, err = strconv.Atoi(cmp.Or(options["device_id"], "0")); err != nil {
@@ -37,6 +37,7 @@ func (l *Lane) place() error {
 		p := &l.inputs[i]
 		isOutput := slices.ContainsFunc(l.outputs, func(output port) bool { return output.Name == p.Name })
 		p.floating = p.floating || i >= len(inputs) || isOutput || !l.lay(p, inputs[i], ordinal)
+		p.remote = p.floating || p.gpu != nil
 	}
 	for i, spec := range l.session.Outputs() {
 		for j := range l.outputs {

@@ -16,6 +16,7 @@ type port struct {
 	// copies when it is bound, so that a later write would go unseen.
 	floating bool
 	gpu      *gpu // set if the session wants it there
+	remote   bool // ORT may copy an input that is bound in the host's memory
 
 	host    []byte // of buffer, or on a GPU of staging
 	buffer  *alloc.Buffer

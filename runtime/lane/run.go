@@ -1,6 +1,7 @@
 package lane
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -67,6 +68,9 @@ func (l *Lane) runPlan(p *plan) (tensor.List, error) {
 	if p.binding == nil {
 		return l.runAndLearn(p, p.inputs, p.outputs)
 	}
+	if l.graphs.has(p) {
+		return p.outputs, l.replay(p)
+	}
 	if err := l.execute(p.binding, p.inputs, p.outputs); err != nil {
 		return l.runAgain(p, p.inputs, err)
 	}
@@ -77,7 +81,7 @@ func (l *Lane) execute(binding *cgo.IoBinding, inputs, targets tensor.List) erro
 	if l.gpu == nil {
 		return l.session.RunBinding(l.stopper.options, binding)
 	}
-	return l.gpu.settle(l.copyAndRun(binding, inputs, targets))
+	return l.gpu.settle(l.copyAndRun(run{l.session, l.stopper.options, binding, ownBuffer}, inputs, targets))
 }
 
 // prebind lays p's learned outputs over the buffers and, if that covers all, binds for good.
@@ -225,28 +229,42 @@ func (l *Lane) copyAllocated(binding *cgo.IoBinding, results tensor.List) error 
 	return err
 }
 
-// bind is the only place where a binding is made or changed.
-func (l *Lane) bind(inputs, targets tensor.List) (*cgo.IoBinding, error) {
-	if l.gpu != nil {
-		if err := errors.Join(l.reserveDevice(l.inputs, inputs), l.reserveDevice(l.outputs, targets)); err != nil {
-			return nil, err
-		}
+func (l *Lane) bind(inputs, targets tensor.List) (binding *cgo.IoBinding, err error) {
+	if l.gpu == nil {
+		return l.newBinding(l.session, ownBuffer, inputs, targets)
 	}
-	binding, err := l.session.NewIoBinding()
+	err = l.gpu.inTurn(func() error {
+		if err := errors.Join(l.reserveDevice(l.inputs, inputs), l.reserveDevice(l.outputs, targets)); err != nil {
+			return err
+		}
+		binding, err = l.newBinding(l.session, ownBuffer, inputs, targets)
+		return err
+	})
+	return binding, err
+}
+
+// newBinding is the only place where a binding is made or changed.
+func (l *Lane) newBinding(session *cgo.Session, device deviceBuffers, inputs, targets tensor.List) (*cgo.IoBinding, error) {
+	binding, err := session.NewIoBinding()
 	if err != nil {
 		return nil, err
 	}
 	l.bindings++
+	copying := false
 	for i := 0; err == nil && i < len(inputs); i++ {
-		if !inputs[i].IsNone() {
-			err = l.bindTensor(binding.BindInput, &l.inputs[i], inputs[i])
+		if p := &l.inputs[i]; !inputs[i].IsNone() {
+			err = l.bindTensor(binding.BindInput, p, device(p), inputs[i])
+			copying = copying || p.remote && !l.mirrored(p, inputs[i])
 		}
+	}
+	if copying {
+		err = cmp.Or(err, l.awaitInputs(binding))
 	}
 	for i := 0; err == nil && i < len(l.outputs); i++ {
 		if len(targets) == 0 || targets[i].IsNone() {
 			err = binding.BindOutputToDevice(l.outputs[i].Name, cgo.CPUMemory())
 		} else {
-			err = l.bindTensor(binding.BindOutput, &l.outputs[i], targets[i])
+			err = l.bindTensor(binding.BindOutput, &l.outputs[i], device(&l.outputs[i]), targets[i])
 		}
 	}
 	if err != nil {
@@ -256,10 +274,18 @@ func (l *Lane) bind(inputs, targets tensor.List) (*cgo.IoBinding, error) {
 	return binding, nil
 }
 
-func (l *Lane) bindTensor(bind func(string, *cgo.Value) error, p *port, t tensor.Tensor) (err error) {
+// awaitInputs waits for the copies that BindInput has only queued, on a stream that the run may not use.
+func (l *Lane) awaitInputs(binding *cgo.IoBinding) error {
+	if l.gpu != nil {
+		return l.gpu.cuda.Synchronize()
+	}
+	return binding.SynchronizeInputs()
+}
+
+func (l *Lane) bindTensor(bind func(string, *cgo.Value) error, p *port, device *cgo.Allocation, t tensor.Tensor) (err error) {
 	var value *cgo.Value
 	if l.mirrored(p, t) {
-		value, err = p.device.NewValue(t.Type(), t.Shape()...)
+		value, err = device.NewValue(t.Type(), t.Shape()...)
 	} else {
 		value, err = cgo.NewValue(t)
 	}

@@ -102,6 +102,26 @@ func (s *stopper) end() {
 	s.done, s.deadline, s.stopped, s.timedOut = nil, time.Time{}, false, false
 }
 
+// restartClock gives the run its whole time limit again, after a wait that was none of its doing.
+func (s *stopper) restartClock() {
+	if s.limit == 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	select {
+	case <-s.done:
+		return
+	default:
+	}
+	if s.timedOut && !s.aborted {
+		s.stopped, s.timedOut = false, false
+		s.options.Unset()
+	}
+	s.deadline = time.Now().Add(s.limit)
+	s.timer.Reset(s.limit)
+}
+
 func (s *stopper) onDone(done <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"unsafe"
@@ -29,6 +30,8 @@ type Floor struct {
 	heap    *C.OrtAllocator
 	workers []C.cfloor_worker
 	names   []string // of the outputs
+
+	cuda map[string]string // the provider's options; nil on the CPU
 }
 
 var library struct {
@@ -58,13 +61,26 @@ func openLibrary(path string) error {
 // New loads the model once for each thread, binds copies of the inputs, which must have
 // fixed-width types, and runs once to allocate and bind the outputs.
 func New(libraryPath, modelPath string, inputs tensor.List, threads int) (*Floor, error) {
+	return open(libraryPath, modelPath, inputs, threads, nil)
+}
+
+// NewOnGPU is [New] for one thread, on the CUDA provider with the given options. Its inputs
+// and outputs stay on the device, so its runs copy nothing.
+func NewOnGPU(libraryPath, modelPath string, inputs tensor.List, options map[string]string) (*Floor, error) {
+	if options["device_id"] == "" {
+		return nil, errors.New("the floor on a GPU needs the option device_id")
+	}
+	return open(libraryPath, modelPath, inputs, 1, options)
+}
+
+func open(libraryPath, modelPath string, inputs tensor.List, threads int, cuda map[string]string) (*Floor, error) {
 	if threads < 1 || threads > maxThreads {
 		return nil, fmt.Errorf("the floor needs from 1 to %d threads, not %d", maxThreads, threads)
 	}
 	if err := openLibrary(libraryPath); err != nil {
 		return nil, err
 	}
-	f := &Floor{workers: make([]C.cfloor_worker, threads)}
+	f := &Floor{workers: make([]C.cfloor_worker, threads), cuda: cuda}
 	var env *C.OrtEnv
 	var heap *C.OrtAllocator
 	err := check(C.cfloor_create_env(&env), C.ort_GetAllocatorWithDefaultOptions(&heap))
@@ -85,6 +101,11 @@ func (f *Floor) prepare(w *C.cfloor_worker, modelPath string, inputs tensor.List
 		return err
 	}
 	defer C.ort_ReleaseSessionOptions(options)
+	if f.cuda != nil {
+		if err := appendCUDA(options, f.cuda); err != nil {
+			return err
+		}
+	}
 	// The defaults are the fast ones: every optimisation, prepacking, arena and memory pattern.
 	if err := check(C.ort_SetIntraOpNumThreads(options, 1), C.ort_SetInterOpNumThreads(options, 1), C.ort_CreateRunOptions(&w.options),
 		C.ort_CreateSession(f.env, (*C.ORTCHAR_T)(nativePath(modelPath)), options, &w.session)); err != nil {
@@ -98,7 +119,30 @@ func (f *Floor) prepare(w *C.cfloor_worker, modelPath string, inputs tensor.List
 			return fmt.Errorf("input %q: %w", t.Name(), err)
 		}
 	}
-	return f.bindOutputs(w)
+	// On a GPU, binding has queued each input's one copy to the device.
+	if err := check(C.ort_SynchronizeBoundInputs(w.binding)); err != nil {
+		return err
+	}
+	return f.bindOutputs(w, f.cuda != nil)
+}
+
+func appendCUDA(options *C.OrtSessionOptions, settings map[string]string) error {
+	var cuda *C.OrtCUDAProviderOptionsV2
+	if err := check(C.ort_CreateCUDAProviderOptions(&cuda)); err != nil {
+		return err
+	}
+	defer C.ort_ReleaseCUDAProviderOptions(cuda)
+	var keys, values []*C.char
+	for key, value := range settings {
+		k, v := C.CString(key), C.CString(value)
+		defer C.free(unsafe.Pointer(k))
+		defer C.free(unsafe.Pointer(v))
+		keys, values = append(keys, k), append(values, v)
+	}
+	if err := check(C.ort_UpdateCUDAProviderOptions(cuda, &keys[0], &values[0], C.size_t(len(keys)))); err != nil {
+		return err
+	}
+	return check(C.ort_SessionOptionsAppendExecutionProvider_CUDA_V2(options, cuda))
 }
 
 func (f *Floor) bindInput(w *C.cfloor_worker, t tensor.Tensor) error {
@@ -129,7 +173,7 @@ func (f *Floor) bindInput(w *C.cfloor_worker, t tensor.Tensor) error {
 
 // bindOutputs lets one run allocate the outputs. The binding keeps them, and every
 // later run writes into them as it would into any prebound buffer.
-func (f *Floor) bindOutputs(w *C.cfloor_worker) error {
+func (f *Floor) bindOutputs(w *C.cfloor_worker, onDevice bool) error {
 	var (
 		count C.size_t
 		host  *C.OrtMemoryInfo
@@ -138,13 +182,19 @@ func (f *Floor) bindOutputs(w *C.cfloor_worker) error {
 	if err := check(C.ort_SessionGetOutputCount(w.session, &count), C.ort_AllocatorGetInfo(f.heap, &host)); err != nil {
 		return err
 	}
+	places := slices.Repeat([]*C.OrtMemoryInfo{host}, int(count))
+	if onDevice {
+		if err := check(C.ort_SessionGetMemoryInfoForOutputs(w.session, &places[0], count)); err != nil {
+			return err
+		}
+	}
 	f.names = nil
 	for i := range count {
 		if err := check(C.ort_SessionGetOutputName(w.session, i, f.heap, &name)); err != nil {
 			return err
 		}
 		f.names = append(f.names, C.GoString(name))
-		if err := check(C.ort_BindOutputToDevice(w.binding, name, host), C.ort_AllocatorFree(f.heap, unsafe.Pointer(name))); err != nil {
+		if err := check(C.ort_BindOutputToDevice(w.binding, name, places[i]), C.ort_AllocatorFree(f.heap, unsafe.Pointer(name))); err != nil {
 			return err
 		}
 	}
@@ -177,8 +227,8 @@ func (f *Floor) Runs() (total int) {
 	return total
 }
 
-// Outputs copies the outputs of the thread that has run most.
-func (f *Floor) Outputs() (tensor.List, error) {
+// Outputs copies the outputs of the thread that has run most. On a GPU they come from a further run.
+func (f *Floor) Outputs() (_ tensor.List, err error) {
 	if f.workers == nil {
 		return nil, errClosed
 	}
@@ -188,11 +238,17 @@ func (f *Floor) Outputs() (tensor.List, error) {
 			busiest = w
 		}
 	}
+	if f.cuda != nil {
+		if err := f.bindOutputs(&busiest, false); err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, f.bindOutputs(&busiest, true)) }()
+	}
 	var (
 		values **C.OrtValue
 		count  C.size_t
 	)
-	err := check(C.ort_GetBoundOutputValues(busiest.binding, f.heap, &values, &count))
+	err = check(C.ort_GetBoundOutputValues(busiest.binding, f.heap, &values, &count))
 	if err != nil {
 		return nil, err
 	}

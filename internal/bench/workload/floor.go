@@ -16,6 +16,19 @@ import (
 // CLoop returns a C loop on prebound buffers: so many threads, each running batches of the
 // first so many requests. Its unit is a row. stop frees it.
 func (w *Work) CLoop(name string, rows, threads int) (loop rounds.Contender, stop func(), err error) {
+	return w.loop(name, rows, threads, func(batch tensor.List) (*cfloor.Floor, error) {
+		return cfloor.New(cgo.Loaded().Path(), w.Path, batch, threads)
+	})
+}
+
+// GPULoop is [Work.CLoop] on prebound device buffers, with these options of the CUDA provider.
+func (w *Work) GPULoop(name string, rows int, options map[string]string) (loop rounds.Contender, stop func(), err error) {
+	return w.loop(name, rows, 1, func(batch tensor.List) (*cfloor.Floor, error) {
+		return cfloor.NewOnGPU(cgo.Loaded().Path(), w.Path, batch, options)
+	})
+}
+
+func (w *Work) loop(name string, rows, threads int, open func(batch tensor.List) (*cfloor.Floor, error)) (loop rounds.Contender, stop func(), err error) {
 	requests := make([]tensor.List, rows)
 	for i := range requests {
 		requests[i] = w.Request(i)
@@ -24,7 +37,7 @@ func (w *Work) CLoop(name string, rows, threads int) (loop rounds.Contender, sto
 	if err != nil {
 		return loop, nil, err
 	}
-	floor, err := cfloor.New(cgo.Loaded().Path(), w.Path, batch, threads)
+	floor, err := open(batch)
 	if err != nil {
 		return loop, nil, err
 	}

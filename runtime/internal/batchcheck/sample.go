@@ -48,6 +48,19 @@ func (q *Question) requests(plan layout.Layout) ([]tensor.List, error) {
 	return requests, nil
 }
 
+// Guess returns a request of one row for a batched model that the probe has left out, or nil.
+// It may be wrong. A graph with a loop gets none unless it was proved, since it might never end.
+func (q *Question) Guess(plan layout.Layout) tensor.List {
+	if q.Mode == On && len(slices.Collect(q.File.Graphs())) > 1 {
+		return nil
+	}
+	requests, err := q.requests(plan)
+	if err != nil {
+		return nil
+	}
+	return requests[0]
+}
+
 var errNoExample = errors.New("no example")
 
 func (q *Question) exampleOf(spec tensor.Spec) (tensor.Tensor, error) {

@@ -22,11 +22,13 @@ var cures = []struct {
 	signs []string
 	cure  string
 }{
+	{[]string{"no kernel image", "NoKernelImage"}, "this build of ONNX Runtime has no code for the GPU; name one that is built for its compute capability in Config.Library"},
+	{[]string{"libnvinfer", "libnvonnxparser", "nvinfer_10"}, "install TensorRT 10, " + onPath},
 	{[]string{"libcudnn", "cudnn64_", "cuDNN is unavailable", "cuDNN is not available"}, "install cuDNN 9 for your version of CUDA, " + onPath},
 	{[]string{"libcuda.so", "nvcuda.dll"}, "install the NVIDIA driver, or start the container with the GPU, as by --gpus all"},
 	{[]string{"libcublas", "libcudart", "libcurand", "libcufft", "libnvrtc", "cublas64_", "cublasLt64_", "cudart64_", "cufft64_", "cuFFT is unavailable"},
 		"install the version of CUDA that this build of ONNX Runtime names, " + onPath},
-	{[]string{"onnxruntime_providers_cuda", "onnxruntime_providers_shared"},
+	{[]string{"onnxruntime_providers_cuda", "onnxruntime_providers_shared", "onnxruntime_providers_tensorrt"},
 		"keep ONNX Runtime's provider libraries beside its own, and install the CUDA and cuDNN that they need"},
 }
 

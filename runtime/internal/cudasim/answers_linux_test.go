@@ -112,6 +112,9 @@ func TestEachValueIsBoundWhereTheSessionWantsIt(t *testing.T) {
 				[]tensor.Spec{floats("y", 12), tm.Spec("host_size", tensor.Int64, 2)},
 				tm.Op("Mul", "x "+scale, "y"), tm.Op("Reshape", "y host_shape", "folded"), tm.Op("Shape", "folded", "host_size"))
 			s := serve(t, model, runtime.ModelConfig{Lanes: 1}, gpu)
+			if sim != nil {
+				set("Snapshots", gpu, 0) // Open has tried an operator.
+			}
 			for i, rows := range []int64{1, 2, 3, 4, 6, 12, 2, 1} {
 				succeeds(t, s.check(t.Context(), tm.Random(uint64(i), "x", 12), tensor.New("host_shape", []int64{rows, 12 / rows}, 2),
 					tm.Random(uint64(100+i), scale, 1), tm.Random(0, "host_unused", 1)))
@@ -195,10 +198,10 @@ func TestPropertyAnyMixOfDevicesAndShapes(t *testing.T) {
 	all := append([]device.Config{device.CPU()}, gpus...)
 	model := graph([]tensor.Spec{floats("x", "batch", "length"), floats("z", "batch", "length")},
 		[]tensor.Spec{floats("y", "batch", "length")}, tm.Op("Sub", "x z", "y"))
-	s := serve(t, model, runtime.ModelConfig{}, all...)
+	s := serve(t, model, runtime.ModelConfig{MaxBatch: 1}, all...)
 	property := func(seed uint64) bool {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		cfg := runtime.ModelConfig{Lanes: 1 + rng.IntN(3), MaxBatch: 1 + rng.IntN(40), PadAxis: []string{"", "length"}[rng.IntN(2)]}
+		cfg := runtime.ModelConfig{Lanes: 1 + rng.IntN(3), MaxBatch: 1 + rng.IntN(40), MaxTokens: 256 << rng.IntN(4), PadAxis: []string{"", "length"}[rng.IntN(2)]}
 		for _, i := range rng.Perm(len(all))[rng.IntN(len(all)):] {
 			cfg.Devices = append(cfg.Devices, all[i].Name())
 		}

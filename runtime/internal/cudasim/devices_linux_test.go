@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ortlane/ortlane/bindings/cgo"
 	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/alloc"
@@ -35,10 +36,13 @@ func TestEachDeviceHasItsOwnSettings(t *testing.T) {
 	plain, tuned := device.CUDA(0), device.CUDA(1)
 	tuned.Arena = alloc.Arena{MaxBytes: 1 << 30, Growth: alloc.GrowAsRequested}
 	tuned.Options = map[string]string{"use_tf32": "1", "cudnn_conv_algo_search": "EXHAUSTIVE"}
+	tuned.Spin = true
+	const spin, sleep = 1, 4
 	s := serve(t, tm.Tiny(), runtime.ModelConfig{}, plain, tuned)
 	succeeds(t, s.rt.ShrinkArena("cuda:1"))
 	for row, want := range map[string][2]int64{
 		"ArenaCap": {0, 1 << 30}, "ArenaGrowth": {0, 1}, "HeuristicSearch": {1, 0}, "TF32": {0, 1}, "Shrinks": {0, 1}, "Streams": {2, 2},
+		"DeviceFlags": {sleep, spin},
 	} {
 		if got := [2]int64{count(row, plain), count(row, tuned)}; got != want {
 			t.Errorf("%s is %v, want %v", row, got, want)
@@ -64,6 +68,7 @@ func TestArenaCountsTheLanesBuffers(t *testing.T) {
 func TestModelRunsOnlyWhereItIsPlaced(t *testing.T) {
 	auditStandIn(t)
 	s := serve(t, tm.Tiny(), runtime.ModelConfig{Devices: []string{"cuda:1"}}, device.CPU(), gpus[0], gpus[1])
+	set("Runs", gpus[0], 0) // Open has tried an operator.
 	before := count("Runs", gpus[1])
 	s.submit(t, 50)()
 	if first, second := count("Runs", gpus[0]), count("Runs", gpus[1])-before; first != 0 || second != s.Stats().Runs {
@@ -74,12 +79,12 @@ func TestModelRunsOnlyWhereItIsPlaced(t *testing.T) {
 func TestFasterDeviceTakesMore(t *testing.T) {
 	auditStandIn(t)
 	slow, fast := gpus[0], gpus[1]
-	s := serve(t, tm.Tiny(), unbatched, slow, fast)
+	s := serve(t, tm.Tiny(), runtime.ModelConfig{MaxBatch: 1}, slow, fast)
 	slowBefore, fastBefore := count("Runs", slow), count("Runs", fast)
+	slowUploads := count("Uploads", slow)
 	releaseSlow, releaseFast := hold(t, slow), hold(t, fast)
 	collect := s.submit(t, 100)
-	// A second lane gets into its run only if it can copy while the first computes.
-	eventually(t, "every lane is in a run", func() bool { return count("Running", slow) == 2 && count("Running", fast) == 2 })
+	eventually(t, "one lane computes, and the other has copied", func() bool { return count("Running", slow) == 1 && count("Uploads", slow) == slowUploads+2 })
 	releaseFast()
 	eventually(t, "the fast device has emptied the queue", func() bool { return s.Stats().Succeeded == 98 })
 	releaseSlow()
@@ -134,3 +139,26 @@ func TestSignalsStillReachGo(t *testing.T) {
 }
 
 var nowhere *int
+
+func TestTensorRTAndPluginsGoAheadOfCUDA(t *testing.T) {
+	for _, provider := range []cgo.Provider{{Name: "TensorRT"}, {Name: "StandInExecutionProvider", Library: "plugin.so"}} {
+		t.Run(provider.Name, func(t *testing.T) {
+			auditStandIn(t)
+			s := serve(t, tm.Tiny(), runtime.ModelConfig{Session: runtime.SessionConfig{Providers: []cgo.Provider{provider}}}, gpus...)
+			s.submit(t, 20)()
+			for _, d := range gpus {
+				if got := count("AheadOfCUDA", d) - 1; got != int64(d.Ordinal) {
+					t.Errorf("on %s, the provider ahead of CUDA has device %d", d.Name(), got)
+				}
+			}
+		})
+	}
+}
+
+func TestTensorRTIsRefusedOnTheCPU(t *testing.T) {
+	audit(t)
+	rt, err := tryOpen(t, device.CPU())
+	succeeds(t, err)
+	_, err = rt.Load(t.Context(), tm.Tiny().Write(t), runtime.ModelConfig{Session: runtime.SessionConfig{Providers: []cgo.Provider{{Name: "TensorRT"}}}})
+	fails(t, err, nil, "only GPUs in ModelConfig.Devices")
+}

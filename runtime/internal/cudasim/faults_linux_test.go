@@ -35,7 +35,13 @@ func TestFailedRunLeavesTheLaneUsable(t *testing.T) {
 }
 
 func TestOutOfMemorySplitsTheBatch(t *testing.T) {
+	t.Run("arena", func(t *testing.T) { testOutOfMemory(t, 0) })
+	t.Run("cuBLAS", func(t *testing.T) { testOutOfMemory(t, 1) })
+}
+
+func testOutOfMemory(t *testing.T, inCuBLAS int64) {
 	auditStandIn(t)
+	set("CuBLASOutOfMemory", gpu, inCuBLAS)
 	s := serve(t, tm.Tiny(), runtime.ModelConfig{Lanes: 1}, gpu)
 	const rowBytes = 64 * 4
 	set("MaxRunBytes", gpu, 8*rowBytes)
@@ -91,9 +97,10 @@ func TestStickyErrorMovesWorkToOtherDevices(t *testing.T) {
 			s := serve(t, tm.Tiny(), runtime.ModelConfig{MaxBatch: 4}, gpu, others)
 			release := hold(t, gpu)
 			var collectors []func()
+			uploads := count("Uploads", gpu)
 			eventually(t, "both of its lanes hold a batch", func() bool {
 				collectors = append(collectors, s.submit(t, 40))
-				return count("Running", gpu) == 2
+				return count("Running", gpu) == 1 && count("Uploads", gpu) == uploads+2
 			})
 			set("StickyInRun", gpu, illegalAddress)
 			release()
@@ -186,6 +193,18 @@ func TestRequestThatLosesTwoDevicesIsNotQueuedAgain(t *testing.T) {
 	}
 }
 
+func TestLoadReportsALostDevice(t *testing.T) {
+	auditStandIn(t)
+	s := serve(t, tm.Tiny(), runtime.ModelConfig{}, gpu)
+	set("Sticky", gpu, illegalAddress)
+	_, err := s.rt.Load(t.Context(), s.path, runtime.ModelConfig{})
+	fails(t, err, nil, "device is lost")
+	if h := s.rt.Health(); h.Ready || h.Devices[0].Ready {
+		t.Errorf("health: %+v", h)
+	}
+	fails(t, s.check(t.Context(), row(0)), runtime.ErrUnavailable)
+}
+
 func TestLeaseReportsALostDevice(t *testing.T) {
 	auditStandIn(t)
 	s := serve(t, tm.Tiny(), runtime.ModelConfig{}, gpu)
@@ -245,6 +264,7 @@ func TestErrorsNameCauseAndCure(t *testing.T) {
 		{"DriverError", 100, []string{"sees no GPU", "CUDA_VISIBLE_DEVICES"}},
 		{"DriverError", 803, []string{"cannot start", "reboot"}},
 		{"CuDNNMissingAtLoad", 1, []string{"libcudnn.so.9", "install cuDNN 9"}},
+		{"NoKernelImage", 1, []string{"no code for the GPU", "compute capability"}},
 		{"CuDNNMissingAtRun", 1, []string{"cuDNN is unavailable", "install cuDNN 9"}},
 	} {
 		t.Run(fmt.Sprint(c.fault, c.value), func(t *testing.T) {
@@ -255,7 +275,7 @@ func TestErrorsNameCauseAndCure(t *testing.T) {
 			// The CPU is listed too, and must not take over in silence.
 			rt, err := tryOpen(t, device.CPU(), gpus[0])
 			if err == nil {
-				_, err = rt.Load(t.Context(), tm.Tiny().Write(t), runtime.ModelConfig{})
+				_, err = rt.Load(t.Context(), smallResNet.Model(1).Write(t), unbatched) // Nothing warms it.
 			}
 			fails(t, err, nil, append(c.phrases, "device cuda:0")...)
 		})
@@ -276,7 +296,7 @@ func TestUnknownOptionFailsOpen(t *testing.T) {
 	fails(t, err, nil, gpu.Name(), "Unknown provider option")
 }
 
-func TestLaneRefusesCUDAGraphs(t *testing.T) {
+func TestLaneRefusesASessionWithGraphs(t *testing.T) {
 	auditStandIn(t)
 	options := cgo.SessionOptions{Providers: []cgo.Provider{{Name: cgo.CUDAProvider, Options: map[string]string{"enable_cuda_graph": "1"}}}}
 	session, err := orttest.Env(t).NewSession(t.Context(), tm.Tiny().Write(t), options)

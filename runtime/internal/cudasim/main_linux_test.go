@@ -188,7 +188,11 @@ func (s served) judge(got tensor.List, inputs ...tensor.Tensor) error {
 	if err != nil {
 		return err
 	}
-	if err := orttest.Compare(got, want, 1e-4, 1e-3); err != nil {
+	atol, rtol := 1e-4, 1e-3
+	if want[0].Type() == tensor.Float16 { // The CPU computes in float32, and rounds only at the end.
+		atol, rtol = 3e-2, 2e-2
+	}
+	if err := orttest.Compare(got, want, atol, rtol); err != nil {
 		return fmt.Errorf("wrong answer: %w", err)
 	}
 	return nil

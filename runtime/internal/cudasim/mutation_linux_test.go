@@ -14,7 +14,10 @@ const mutantVariable = "ORTLANE_TEST_MUTANT"
 
 // mutants each take one call out of runtime/lane. test must then fail, with a symptom.
 var mutants = []struct{ name, file, before, call, test, symptom string }{
-	{"wait after upload", "gpu.go", "uploaded := ", "stream.Wait()", "TestThousandDistinctInputs/unbatched", "wrong answer"},
+	{"wait after upload", "gpu.go", "err := ", "g.stream.Wait()", "TestThousandDistinctInputs/unbatched", "wrong answer"},
+	{"turn", "gpu.go", "", "g.turn.Lock()\n\tdefer g.turn.Unlock()", "TestLanesAndLoadsTakeTurns", "while another stream's kernels ran"},
+	{"wait after binding", "run.go", "return ", "l.gpu.cuda.Synchronize()", "TestInputThatORTCopiesHasArrived", "wrong answer"},
+	{"check of indices", "lane.go", "err := ", "l.checkIndices(l.staged.inputs)", "TestIndexOutOfRange", "got error <nil>"},
 	{"wait after download", "gpu.go", "downloaded := ", "stream.Wait()", "TestThousandDistinctInputs/unbatched", "wrong answer"},
 	{"thread lock", "thread.go", "", "runtime.LockOSThread()", "TestThousandDistinctInputs/unbatched", "another thread"},
 	{"device selection", "gpu.go", "err := ", "cuda.SetDevice(ordinal)", "TestThousandDistinctInputs/unbatched", "CUDA misuse"},

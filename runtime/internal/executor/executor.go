@@ -37,6 +37,8 @@ type Config struct {
 	DirectBytes int
 	// RoundRows, if set, gives the rows that a batch is filled up to.
 	RoundRows func(rows int) int
+	// RoundLength, if set, gives the length that a batch is padded to, where its requests allow that.
+	RoundLength func(length int) int
 	// Rescue, if set, may take over a held request whose device is lost, for another device.
 	Rescue func(*sched.Request) bool
 }
@@ -53,6 +55,8 @@ type Executor struct {
 	bindings int64 // of the lane, as last counted
 	attempts int   // at the batch
 	outcome  sched.Outcome
+
+	lengthened bool // the last attempt was longer than any of its requests
 }
 
 // New returns an executor that runs on l.
@@ -78,6 +82,8 @@ func (e *Executor) solve(batch sched.Batch) {
 	case err == nil || len(batch) > 1 || batch[0] == nil:
 	case errors.Is(err, lane.ErrOutOfMemory):
 		err = e.retryAlone(batch, err)
+	case e.lengthened && e.outcome.Fault == nil && isRunFailure(err):
+		err = e.retryUnrounded(batch)
 	case batch[0].NoRows && e.outcome.Fault == nil && isRunFailure(err):
 		err = e.answerWithoutRows(batch, err)
 	}
@@ -138,6 +144,7 @@ func (e *Executor) attempt(batch sched.Batch) error {
 		return e.outcome.Fault
 	}
 	e.attempts++
+	e.lengthened = false
 	err := guard.ErrTripped
 	if !e.Fallback.Needed(batch[0].Inputs) { // All of a batch have the same empty axes.
 		err = e.runOnLane(batch)

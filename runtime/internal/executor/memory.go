@@ -67,8 +67,7 @@ func (e *Executor) retryAlone(batch sched.Batch, err error) error {
 	if requested, _ := shortage(err); e.Arena.limit > 0 && requested > e.Arena.limit {
 		return err
 	}
-	defer func(round func(int) int) { e.RoundRows = round }(e.RoundRows)
-	e.RoundRows = nil // Its filler rows may be what did not fit.
+	defer e.stopRounding()() // Its filler rows and padding may be what did not fit.
 
 	for deadline, failuresLeft := time.Now().Add(memoryPatience), 1; len(batch.Live()) > 0; {
 		var held int64

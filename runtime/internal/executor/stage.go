@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"slices"
 	"time"
 
 	"github.com/ortlane/ortlane/internal/layout"
@@ -35,8 +36,39 @@ func (e *Executor) measure(batch sched.Batch) extent {
 	case e.RoundRows != nil:
 		size.rows = e.RoundRows(size.used)
 	}
-	size.asGiven = len(batch) == 1 && size.rows == size.used
+	if e.RoundLength != nil {
+		e.lengthen(batch, &size)
+	}
+	size.asGiven = len(batch) == 1 && size.rows == size.used && !size.padded
 	return size
+}
+
+// lengthen rounds the run's length up, if each of its requests may be padded.
+func (e *Executor) lengthen(batch sched.Batch, size *extent) {
+	if size.length == 0 || !e.Layout.MayPad(size.length) {
+		return
+	}
+	length := e.RoundLength(size.length)
+	if length > size.length && !slices.ContainsFunc(batch, func(r *sched.Request) bool { return !e.Layout.MayBePadded(r.Inputs) }) {
+		size.length, size.padded, e.lengthened = length, true, true
+	}
+}
+
+// stopRounding has runs take their requests' own size, until resume.
+func (e *Executor) stopRounding() (resume func()) {
+	rows, length := e.RoundRows, e.RoundLength
+	e.RoundRows, e.RoundLength = nil, nil
+	return func() { e.RoundRows, e.RoundLength = rows, length }
+}
+
+// retryUnrounded follows the failure of a lone request, at a length that the model may not take.
+func (e *Executor) retryUnrounded(batch sched.Batch) error {
+	defer e.stopRounding()()
+	if live := batch.Live(); len(live) > 0 {
+		_, err := e.attemptInTurn(live)
+		return err
+	}
+	return nil
 }
 
 // stage copies the batch's inputs into the lane.

@@ -74,12 +74,13 @@ func (b *builder) count(conditions string) string {
 
 func (b *builder) anyOf(conditions string) string { return b.cast(b.count(conditions), tensor.Bool) }
 
-// failIf fails the run if the scalar bad is true, by an index out of range. Otherwise it gives true.
-// ORT runs it even if nothing uses that, but at no certain time.
+// failIf fails the run if the scalar bad is true, by a shape that does not fit: on CUDA, an index out
+// of range is no error. Otherwise it gives true. ORT runs it even if nothing uses that, but at no certain time.
 func (b *builder) failIf(bad, cause string) string {
-	n := b.add("Gather", []string{b.constant(tensor.New("", []bool{true}, 1)), b.cast(bad, tensor.Int64)})
+	shape := b.op("Add", b.cast(bad, tensor.Int64), b.constant(tensor.New("", []int64{1}, 1)))
+	n := b.add("Reshape", []string{b.constant(tensor.New("", []bool{true}, 1)), shape})
 	n.Name += fmt.Sprintf(": %s would %s;", b.node.OpType, cause)
-	return n.Outputs[0]
+	return b.op("Gather", n.Outputs[0], scalar[int64](b, 0))
 }
 
 // barrier gives x again once one, which is true, has been computed. No fusion crosses it.

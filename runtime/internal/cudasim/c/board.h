@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { DEVICES = 2 };
+enum { DEVICES = 2, POISON = 0xFF };
 
 enum row {
   // Counters.
@@ -24,12 +24,17 @@ enum row {
   Runs,
   Running,
   Shrinks,
+  Captures,
+  Replays,
+  Replans,
   Misuses,
   // What ORT was told.
   ArenaCap,
   ArenaGrowth,
   HeuristicSearch,
   TF32,
+  DeviceFlags,
+  AheadOfCUDA,
   // Faults.
   Hold,
   Sticky,
@@ -41,6 +46,10 @@ enum row {
   DriverMissing,
   CuDNNMissingAtLoad,
   CuDNNMissingAtRun,
+  NoKernelImage,
+  CuBLASOutOfMemory,
+  FailCapture,
+  StaleReplay,
   ROWS
 };
 
@@ -52,7 +61,12 @@ void steal_signal(void);
 void* device_alloc(int device, size_t size);
 void device_free(void* data);
 int device_holding(const void* data, size_t size);  // -1 for host memory
+void queue_copy(void* to, const void* from, size_t size);
+void finish_copies(void);
+void set_capturing(bool capturing);
+void disturb_capture(void);
 void begin_run(int device);
+int sticky_error(int device);
 void leave_work_behind(void);
 
 #endif

@@ -17,7 +17,7 @@
 #define DECLARE(result, name, ...) result name(__VA_ARGS__);
 CUDART_CALLS(DECLARE)
 
-enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, NOT_SUPPORTED = 801, POISON = 0xFF };
+enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, ILLEGAL_ADDRESS = 700, NOT_SUPPORTED = 801 };
 
 _Atomic int64_t (*board)[DEVICES];
 
@@ -47,6 +47,43 @@ static int refuse(const char* what) {
   misuse(current, what);
   return fail(INVALID_VALUE);
 }
+
+// While a thread captures a graph, no other may allocate, free or wait.
+static atomic_int captures;
+static _Thread_local bool own_capture;
+
+void set_capturing(bool capturing) {
+  own_capture = capturing;
+  captures += capturing ? 1 : -1;
+}
+
+void disturb_capture(void) {
+  if (captures > own_capture) misuse(current, "called CUDA while another thread captured a graph");
+}
+
+// The copies that BindInput has queued on a stream of ORT's, which the run does not wait for.
+static _Thread_local struct {
+  void* to;
+  const void* from;
+  size_t size;
+} queued[64];
+static _Thread_local size_t queued_count;
+
+void finish_copies(void) {
+  for (size_t i = 0; i < queued_count; i++) memcpy(queued[i].to, queued[i].from, queued[i].size);
+  queued_count = 0;
+}
+
+void queue_copy(void* to, const void* from, size_t size) {
+  if (queued_count == sizeof queued / sizeof *queued) finish_copies();
+  memset(to, POISON, size);
+  queued[queued_count].to = to;
+  queued[queued_count].from = from;
+  queued[queued_count++].size = size;
+}
+
+// A sticky error of -1 is one that a run has reported already.
+int sticky_error(int device) { return board[Sticky][device] < 0 ? ILLEGAL_ADDRESS : board[Sticky][device]; }
 
 // Ranges of device memory, and of locked host memory.
 typedef struct range {
@@ -108,7 +145,10 @@ void device_free(void* data) {
   free(memset(data, POISON, r.size));
 }
 
-void leave_work_behind(void) { work_left = true; }
+void leave_work_behind(void) {
+  work_left = true;
+  last_error = INVALID_VALUE;
+}
 
 void begin_run(int device) {
   if (current != device) misuse(device, "ran on a thread that has another device");
@@ -155,7 +195,13 @@ int cudaSetDevice(int device) {
   return 0;
 }
 
+int cudaSetDeviceFlags(unsigned int flags) {
+  board[DeviceFlags][current] = flags;
+  return 0;
+}
+
 int cudaHostRegister(void* data, size_t size, unsigned int flags) {
+  disturb_capture();
   size_t page = sysconf(_SC_PAGESIZE);
   if (flags || (uintptr_t)data % page || size % page) return refuse("locked part of a page");
   if (find_range(&locked_ranges, data, 1) >= 0) return refuse("locked pages twice");
@@ -186,6 +232,7 @@ struct CUstream_st {
 static _Thread_local cudart_stream own_stream;
 
 static int check_stream(cudart_stream s) {
+  disturb_capture();
   if (!s) return refuse("used the default stream");
   if (!pthread_equal(s->thread, pthread_self()) || s->device != current) return refuse("used a stream on another thread");
   return 0;
@@ -193,7 +240,7 @@ static int check_stream(cudart_stream s) {
 
 int cudaStreamCreateWithFlags(cudart_stream* out, unsigned int flags) {
   if (flags != CUDART_NON_BLOCKING) return refuse("made a stream that waits for the default one");
-  if (board[Sticky][current]) return fail(board[Sticky][current]);
+  if (board[Sticky][current]) return fail(sticky_error(current));
   own_stream = *out = calloc(1, sizeof **out);
   own_stream->device = current;
   own_stream->thread = pthread_self();
@@ -211,7 +258,7 @@ int cudaStreamDestroy(cudart_stream s) {
 
 int cudaMemcpyAsync(void* to, const void* from, size_t size, int direction, cudart_stream s) {
   if (check_stream(s)) return last_error;
-  if (board[Sticky][current]) return fail(board[Sticky][current]);
+  if (board[Sticky][current]) return fail(sticky_error(current));
   bool up = direction == CUDART_TO_DEVICE;
   const void *on_device = up ? to : from, *on_host = up ? from : to;
   if (device_holding(on_device, size) != current || device_holding(on_host, 1) >= 0) return refuse("copied to or from the wrong memory");
@@ -231,7 +278,7 @@ int cudaMemcpyAsync(void* to, const void* from, size_t size, int direction, cuda
 
 int cudaStreamSynchronize(cudart_stream s) {
   if (check_stream(s)) return last_error;
-  int sticky = board[Sticky][current];
+  int sticky = sticky_error(current);
   for (size_t i = 0; i < s->count && !sticky; i++) memcpy(s->copies[i].to, s->copies[i].from, s->copies[i].size);
   s->count = 0;
   return fail(sticky);
@@ -239,6 +286,8 @@ int cudaStreamSynchronize(cudart_stream s) {
 
 // It leaves other threads' copies alone, so that it cannot hide a wait that they lack.
 int cudaDeviceSynchronize(void) {
+  disturb_capture();
+  finish_copies();
   work_left = false;
-  return own_stream ? cudaStreamSynchronize(own_stream) : fail(board[Sticky][current]);
+  return own_stream ? cudaStreamSynchronize(own_stream) : fail(sticky_error(current));
 }

@@ -1,6 +1,7 @@
 // The real ONNX Runtime, made to look like a GPU build. Its CPU kernels do the computing,
 // on the stand-in's device memory. A session on the CUDA provider wants every input and
 // output on its device, unless the name begins with "host_" or "pinned_".
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -20,7 +21,7 @@ enum { SLOT_CreateStatus = 0,
 #include "slots.h"
 };
 
-enum { ORT_FAIL = 1, HOST = -1, PINNED = -2, MAX_RANK = 8 };
+enum { ORT_FAIL = 1, HOST = -1, PINNED = -2, MAX_RANK = 8, MAX_OUTPUTS = 8, BUCKETS = 4093 };
 
 void* const* real_table;
 static const ortlane_api_base* real_base;
@@ -49,14 +50,25 @@ typedef struct note {
   int type;
   size_t rank;
   int64_t shape[MAX_RANK];
+  bool graphs, shares_arena, convolves;  // of a session, or its options
+  int ahead;                             // the providers that options have before CUDA
+  struct graph* captured;                // of a session
+  long graph_id;                         // of run options
+  size_t output_count;                   // of a binding, on the device
+  struct {
+    void* data;
+    size_t bytes;
+  } outputs[MAX_OUTPUTS];
 } note;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static note* notes;
+static note* notes[BUCKETS];
+
+static note** bucket(const void* object) { return &notes[(uintptr_t)object % BUCKETS]; }
 
 static note* find(const void* object) {
   pthread_mutex_lock(&lock);
-  note* n = notes;
+  note* n = *bucket(object);
   while (n && n->object != object) n = n->next;
   pthread_mutex_unlock(&lock);
   return n;
@@ -65,15 +77,15 @@ static note* find(const void* object) {
 static note* remember(const void* object, int device) {
   note* n = calloc(1, sizeof *n);
   pthread_mutex_lock(&lock);
-  *n = (note){.next = notes, .object = object, .device = device};
-  notes = n;
+  *n = (note){.next = *bucket(object), .object = object, .device = device};
+  *bucket(object) = n;
   pthread_mutex_unlock(&lock);
   return n;
 }
 
 static void forget(const void* object) {
   pthread_mutex_lock(&lock);
-  note** link = &notes;
+  note** link = bucket(object);
   while (*link && (*link)->object != object) link = &(*link)->next;
   note* n = *link;
   if (n) *link = n->next;
@@ -81,10 +93,24 @@ static void forget(const void* object) {
   free(n);
 }
 
-// inherit gives child the device of its parent, if that has one.
-static void inherit(const void* child, const void* parent) {
-  const note* n = find(parent);
-  if (n) remember(child, n->device);
+static note* note_on(const void* object) {
+  note* n = find(object);
+  return n ? n : remember(object, HOST);
+}
+
+// on_device returns the note of options or a session that have the CUDA provider, or NULL.
+static note* on_device(const void* object) {
+  note* n = find(object);
+  return n && n->device != HOST ? n : NULL;
+}
+
+// Some kernels give their scratch memory back to the arena while they still use it, so whoever
+// takes memory during another thread's run may get that.
+static bool takes_from_arena(int device) {
+  disturb_capture();
+  bool clashes = board[Running][device] > 0;
+  if (clashes) misuse(device, "took memory from the arena while another stream's kernels ran");
+  return clashes;
 }
 
 static int place_of(const char* name, int device) {
@@ -103,7 +129,7 @@ static OrtStatus* GetAvailableProviders(char*** names, int* count) {
 static OrtStatus* ReleaseAvailableProviders(char** names, int count) { return NULL; }
 
 struct OrtCUDAProviderOptionsV2 {
-  int device, heuristic, tf32;
+  int device, heuristic, tf32, graphs;
 };
 
 static OrtStatus* CreateCUDAProviderOptions(OrtCUDAProviderOptionsV2** out) {
@@ -120,7 +146,9 @@ static OrtStatus* UpdateCUDAProviderOptions(OrtCUDAProviderOptionsV2* o, const c
       o->tf32 = atoi(values[i]);
     } else if (strcmp(keys[i], "cudnn_conv_algo_search") == 0) {
       o->heuristic = strcmp(values[i], "HEURISTIC") == 0;
-    } else if (strcmp(keys[i], "enable_cuda_graph") != 0) {
+    } else if (strcmp(keys[i], "enable_cuda_graph") == 0) {
+      o->graphs = atoi(values[i]);
+    } else {
       return failure("Unknown provider option");
     }
   }
@@ -134,29 +162,107 @@ static OrtStatus* SessionOptionsAppendExecutionProvider_CUDA_V2(OrtSessionOption
     return failure("Failed to load library libonnxruntime_providers_cuda.so with error: libcudnn.so.9: cannot open shared object file");
   board[HeuristicSearch][o->device] = o->heuristic;
   board[TF32][o->device] = o->tf32;
-  remember(options, o->device);
+  note* n = note_on(options);
+  n->device = o->device, n->graphs = o->graphs;
+  board[AheadOfCUDA][o->device] = n->ahead;
+  return NULL;
+}
+
+// TensorRT and a plugin, which compute nothing. Each adds 1 and its device to the options' count.
+
+struct OrtTensorRTProviderOptionsV2 {
+  int device;
+};
+
+static OrtStatus* CreateTensorRTProviderOptions(OrtTensorRTProviderOptionsV2** out) {
+  *out = calloc(1, sizeof **out);
+  return NULL;
+}
+
+static OrtStatus* UpdateTensorRTProviderOptions(OrtTensorRTProviderOptionsV2* o, const char* const* keys, const char* const* values, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (strcmp(keys[i], "device_id") == 0) o->device = atoi(values[i]);
+  return NULL;
+}
+
+static void ReleaseTensorRTProviderOptions(OrtTensorRTProviderOptionsV2* o) { free(o); }
+
+static OrtStatus* SessionOptionsAppendExecutionProvider_TensorRT_V2(OrtSessionOptions* options, const OrtTensorRTProviderOptionsV2* o) {
+  note_on(options)->ahead += 1 + o->device;
+  return NULL;
+}
+
+struct OrtEpDevice {
+  int id;
+};
+
+static atomic_bool plugin_registered;
+
+static OrtStatus* RegisterExecutionProviderLibrary(OrtEnv* env, const char* name, const char* path) {
+  return atomic_exchange(&plugin_registered, true) ? failure("library is already registered") : NULL;
+}
+
+static OrtStatus* UnregisterExecutionProviderLibrary(OrtEnv* env, const char* name) {
+  plugin_registered = false;
+  return NULL;
+}
+
+static OrtStatus* GetEpDevices(const OrtEnv* env, const OrtEpDevice* const** out, size_t* count) {
+  static const OrtEpDevice first = {0}, second = {1};
+  static const OrtEpDevice* const all[DEVICES] = {&first, &second};
+  *out = all, *count = plugin_registered ? DEVICES : 0;
+  return NULL;
+}
+
+static const char* EpDevice_EpName(const OrtEpDevice* device) { return "StandInExecutionProvider"; }
+
+static const OrtMemoryInfo* EpDevice_MemoryInfo(const OrtEpDevice* device, int type) { return device_memory[device->id]; }
+
+static OrtStatus* SessionOptionsAppendExecutionProvider_V2(OrtSessionOptions* options, OrtEnv* env, const OrtEpDevice* const* devices, size_t count,
+                                                           const char* const* keys, const char* const* values, size_t option_count) {
+  note_on(options)->ahead += 1 + devices[0]->id;
   return NULL;
 }
 
 // Sessions.
 
+static OrtStatus* AddSessionConfigEntry(OrtSessionOptions* options, const char* key, const char* value) {
+  if (strcmp(key, "session.use_env_allocators") == 0) note_on(options)->shares_arena = atoi(value);
+  return ort_AddSessionConfigEntry(options, key, value);
+}
+
+// has_operator looks for the field of a node that names its operator.
+static bool has_operator(const void* model, size_t size, const char* name) {
+  char field[32];
+  return memmem(model, size, field, snprintf(field, sizeof field, "\x22%c%s", (int)strlen(name), name));
+}
+
 static OrtStatus* CreateSession(const OrtEnv* env, const char* path, const OrtSessionOptions* options, OrtSession** out) {
   TRY(ort_CreateSession(env, path, options, out));
-  inherit(*out, options);
+  if (on_device(options)) remember(*out, on_device(options)->device);
   return NULL;
 }
 
 static OrtStatus* CreateSessionFromArray(const OrtEnv* env, const void* model, size_t size, const OrtSessionOptions* options, OrtSession** out) {
+  const note* o = on_device(options);
+  if (!o) return ort_CreateSessionFromArray(env, model, size, options, out);
+  if (board[Sticky][o->device]) return failure("CUDA failure 700: an illegal memory access was encountered");
+  if (o->graphs && has_operator(model, size, "If"))
+    return failure("This session cannot use the graph capture feature as requested by the user as the model has control flow nodes");
+  if (o->graphs && o->shares_arena) misuse(o->device, "let graphs keep scratch memory that others can get");
+  disturb_capture();
+  if (o->shares_arena) takes_from_arena(o->device);
   TRY(ort_CreateSessionFromArray(env, model, size, options, out));
-  inherit(*out, options);
-  if (find(options)) steal_signal();
+  note* n = remember(*out, o->device);
+  n->graphs = o->graphs, n->shares_arena = o->shares_arena, n->convolves = has_operator(model, size, "Conv");
+  steal_signal();
   return NULL;
 }
 
 typedef OrtStatus* (*name_getter)(const OrtSession*, size_t, OrtAllocator*, char**);
 
 static OrtStatus* locate(const OrtSession* session, name_getter get_name, const OrtMemoryInfo** out, size_t count) {
-  const note* n = find(session);
+  const note* n = on_device(session);
   for (size_t i = 0; n && i < count; i++) {
     char* name;
     TRY(get_name(session, i, heap, &name));
@@ -196,43 +302,114 @@ static OrtStatus* CreateTensorWithDataAsOrtValue(const OrtMemoryInfo* memory, vo
 
 static OrtStatus* CreateIoBinding(OrtSession* session, OrtIoBinding** out) {
   TRY(ort_CreateIoBinding(session, out));
-  inherit(*out, session);
-  const note* n = find(session);
-  if (n) board[Bindings][n->device]++;
+  const note* n = on_device(session);
+  if (n) board[Bindings][remember(*out, n->device)->device]++;
   return NULL;
 }
 
-// As ORT does, it copies an input that lies in the wrong place: once, now.
+// As ORT does, it copies an input that lies in the wrong place: once, and in its own time.
 static OrtStatus* BindInput(OrtIoBinding* binding, const char* name, const OrtValue* value) {
   note *b = find(binding), *v = find(value);
   if (b && v) b->bytes += v->bytes;
   if (!b || !v || v->device == place_of(name, b->device)) return ort_BindInput(binding, name, value);
   board[Snapshots][b->device]++;
+  takes_from_arena(b->device);
   OrtValue* snapshot;
   void* data;
   TRY(ort_CreateTensorAsOrtValue(heap, v->shape, v->rank, v->type, &snapshot));
   TRY(ort_GetTensorMutableData(snapshot, &data));
-  if (v->bytes) memcpy(data, v->data, v->bytes);
+  if (v->bytes) queue_copy(data, v->data, v->bytes);
   OrtStatus* status = ort_BindInput(binding, name, snapshot);
   ort_ReleaseValue(snapshot);
   return status;
 }
 
 static OrtStatus* BindOutput(OrtIoBinding* binding, const char* name, const OrtValue* value) {
-  const note *b = find(binding), *v = find(value);
+  note *b = find(binding), *v = find(value);
+  if (b && v && b->output_count < MAX_OUTPUTS) {
+    b->outputs[b->output_count].data = v->data;
+    b->outputs[b->output_count++].bytes = v->bytes;
+  }
   if (b && v && v->device != place_of(name, b->device)) misuse(b->device, "bound an output where ORT checks its size but not its shape");
   return ort_BindOutput(binding, name, value);
 }
 
+// The CPU's kernels allocate the outputs, wherever they are asked for.
+static OrtStatus* BindOutputToDevice(OrtIoBinding* binding, const char* name, const OrtMemoryInfo* memory) {
+  return ort_BindOutputToDevice(binding, name, find(binding) ? host_memory : memory);
+}
+
+static OrtStatus* SynchronizeBoundInputs(OrtIoBinding* binding) {
+  finish_copies();
+  return ort_SynchronizeBoundInputs(binding);
+}
+
+// Runs.
+
+static void fill_outputs(const note* b, int byte) {
+  for (size_t i = 0; i < b->output_count; i++) memset(b->outputs[i].data, byte, b->outputs[i].bytes);
+}
+
+static OrtStatus* compute(OrtSession* session, const OrtRunOptions* options, const OrtIoBinding* binding) {
+  OrtStatus* status = ort_RunWithBinding(session, options, binding);
+  if (!status || !strstr(ort_GetErrorMessage(status), "indices element out of data bounds")) return status;
+  // CUDA's Gather gives zeros instead.
+  ort_ReleaseStatus(status);
+  fill_outputs(find(binding), 0);
+  return NULL;
+}
+
+// A graph belongs to a session, a thread and an id, and keeps to the memory that it was captured on.
+typedef struct graph {
+  struct graph* next;
+  pthread_t thread;
+  long id;
+  const OrtIoBinding* binding;
+} graph;
+
+static OrtStatus* capture_or_replay(note* s, OrtSession* session, long id, const OrtIoBinding* binding) {
+  graph* g = s->captured;
+  while (g && !(g->id == id && pthread_equal(g->thread, pthread_self()))) g = g->next;
+  if (g) {
+    board[Replays][s->device]++;
+    if (find(g->binding)) return board[StaleReplay][s->device] ? NULL : compute(session, NULL, g->binding);
+    misuse(s->device, "replayed a graph on buffers that are gone");
+    return NULL;
+  }
+  if (board[FailCapture][s->device] && --board[FailCapture][s->device] == 0)
+    return failure("CUDA failure 900: operation not permitted when stream is capturing");
+  set_capturing(true);
+  usleep(500);
+  OrtStatus* status = compute(session, NULL, binding);
+  set_capturing(false);
+  g = malloc(sizeof *g);
+  *g = (graph){s->captured, pthread_self(), id, binding};
+  s->captured = g;
+  board[Captures][s->device]++;
+  return status;
+}
+
 static OrtStatus* run_on(const note* b, OrtSession* session, const OrtRunOptions* options, const OrtIoBinding* binding) {
   int device = b->device;
+  note* s = find(session);
+  if (board[Sticky][device] < 0) misuse(device, "ran after a sticky error, on which a destructor of ORT's may end the process");
   while (board[Hold][device]) usleep(200);
-  if (board[StickyInRun][device]) board[Sticky][device] = board[StickyInRun][device];
-  if (board[Sticky][device]) return failure("CUDA failure 700: an illegal memory access was encountered");
-  if (board[CuDNNMissingAtRun][device]) return failure("cuDNN is unavailable or disabled for CUDA Execution Provider: dlopen failed");
+  if (board[StickyInRun][device] || board[Sticky][device]) {
+    board[Sticky][device] = -1;
+    return failure("CUDA failure 700: an illegal memory access was encountered");
+  }
+  if (board[NoKernelImage][device]) return failure("CUDA error cudaErrorNoKernelImageForDevice:no kernel image is available for execution on the device");
+  if (s->convolves && board[CuDNNMissingAtRun][device]) return failure("cuDNN is unavailable or disabled for CUDA Execution Provider: dlopen failed");
   int64_t most = board[MaxRunBytes][device];
-  if (most && (int64_t)b->bytes > most) return failure("Failed to allocate memory for requested buffer");
-  return ort_RunWithBinding(session, options, binding);
+  if (most && (int64_t)b->bytes > most)
+    return failure(board[CuBLASOutOfMemory][device] ? "CUBLAS failure 3: the resource allocation failed" : "Failed to allocate memory for requested buffer");
+  const note* o = find(options);
+  long id = o ? o->graph_id : 0;
+  if (s->graphs && id != -1) return capture_or_replay(s, session, id, binding);
+  // A convolution has a plan for its last shape alone.
+  if (s->convolves && s->bytes != b->bytes) board[Replans][device]++;
+  s->bytes = b->bytes;
+  return compute(session, options, binding);
 }
 
 static OrtStatus* RunWithBinding(OrtSession* session, const OrtRunOptions* options, const OrtIoBinding* binding) {
@@ -242,10 +419,12 @@ static OrtStatus* RunWithBinding(OrtSession* session, const OrtRunOptions* optio
   if (!ran) steal_signal();
   ran = true;
   begin_run(b->device);
+  bool clashes = takes_from_arena(b->device);
   board[Running][b->device]++;
   OrtStatus* status = run_on(b, session, options, binding);
   board[Running][b->device]--;
   board[Runs][b->device]++;
+  if (clashes) fill_outputs(b, POISON);
   if (status) leave_work_behind();
   return status;
 }
@@ -256,10 +435,26 @@ static OrtStatus* RunWithBinding(OrtSession* session, const OrtRunOptions* optio
     ort_##name(object);           \
   }
 RELEASE(ReleaseSessionOptions, OrtSessionOptions)
-RELEASE(ReleaseSession, OrtSession)
-RELEASE(ReleaseIoBinding, OrtIoBinding)
+RELEASE(ReleaseRunOptions, OrtRunOptions)
 RELEASE(ReleaseValue, OrtValue)
 RELEASE(ReleaseArenaCfg, OrtArenaCfg)
+
+static void ReleaseIoBinding(OrtIoBinding* binding) {
+  finish_copies();
+  forget(binding);
+  ort_ReleaseIoBinding(binding);
+}
+
+static void ReleaseSession(OrtSession* session) {
+  note* n = on_device(session);
+  if (n) disturb_capture();
+  for (graph *g = n ? n->captured : NULL, *next; g; g = next) {
+    next = g->next;
+    free(g);
+  }
+  forget(session);
+  ort_ReleaseSession(session);
+}
 
 // The devices' arenas. They serve the lanes' buffers, and the CPU's serves the runs.
 
@@ -318,6 +513,7 @@ static OrtStatus* AllocatorAlloc(OrtAllocator* allocator, size_t size, void** ou
   if (device == HOST) return ort_AllocatorAlloc(allocator, size, out);
   int64_t cap = board[ArenaCap][device];
   if (cap && board[LiveBytes][device] + (int64_t)size > cap) return failure("Available memory is smaller than requested bytes");
+  takes_from_arena(device);
   *out = device_alloc(device, size);
   return NULL;
 }
@@ -360,7 +556,9 @@ static void ReleaseKeyValuePairs(OrtKeyValuePairs* pairs) {
 
 static OrtStatus* AddRunConfigEntry(OrtRunOptions* options, const char* key, const char* value) {
   int device;
+  if (strcmp(key, "gpu_graph_id") == 0) note_on(options)->graph_id = atol(value);
   if (sscanf(value, "gpu:%d", &device) != 1) return ort_AddRunConfigEntry(options, key, value);
+  disturb_capture();
   board[Shrinks][device]++;
   return NULL;
 }
@@ -385,6 +583,19 @@ static void* const* get_table(uint32_t version) {
   REPLACE(UpdateCUDAProviderOptions);
   REPLACE(ReleaseCUDAProviderOptions);
   REPLACE(SessionOptionsAppendExecutionProvider_CUDA_V2);
+  REPLACE(CreateTensorRTProviderOptions);
+  REPLACE(UpdateTensorRTProviderOptions);
+  REPLACE(ReleaseTensorRTProviderOptions);
+  REPLACE(SessionOptionsAppendExecutionProvider_TensorRT_V2);
+  REPLACE(RegisterExecutionProviderLibrary);
+  REPLACE(UnregisterExecutionProviderLibrary);
+  REPLACE(GetEpDevices);
+  REPLACE(EpDevice_EpName);
+  REPLACE(EpDevice_MemoryInfo);
+  REPLACE(SessionOptionsAppendExecutionProvider_V2);
+  REPLACE(AddSessionConfigEntry);
+  REPLACE(SynchronizeBoundInputs);
+  REPLACE(ReleaseRunOptions);
   REPLACE(CreateSession);
   REPLACE(CreateSessionFromArray);
   REPLACE(SessionGetMemoryInfoForInputs);
@@ -393,6 +604,7 @@ static void* const* get_table(uint32_t version) {
   REPLACE(CreateIoBinding);
   REPLACE(BindInput);
   REPLACE(BindOutput);
+  REPLACE(BindOutputToDevice);
   REPLACE(RunWithBinding);
   REPLACE(ReleaseSessionOptions);
   REPLACE(ReleaseSession);
