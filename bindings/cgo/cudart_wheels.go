@@ -1,6 +1,7 @@
-//go:build cgo
-
 package cgo
+
+// #include "cudart_calls.h"
+import "C"
 
 import (
 	"io/fs"
@@ -67,11 +68,12 @@ func cudartPaths() []string {
 	}
 }
 
-// LoadWheels loads from NVIDIA's Python wheels those of CUDA's and cuDNN's libraries that the
+// LoadCUDAWheels loads from NVIDIA's Python wheels those of CUDA's and cuDNN's libraries that the
 // system's search path lacks. ONNX Runtime asks for them by name, and so finds them loaded.
 // One that fails to load is left for it to report.
-func (c *CUDA) LoadWheels() {
-	defer c.RestoreSignals()
+func LoadCUDAWheels() {
+	saveSignals()
+	defer C.cudart_restore_signals()
 	for _, path := range inWheels("libcudart.so.*", "libcublasLt.so.*", "libcublas.so.*", "libnvrtc.so.*", "libcurand.so.*", "libcufft.so.*", "libcudnn.so.*") {
 		if _, err := openLibrary(filepath.Base(path)); err != nil {
 			_, _ = openLibrary(path)

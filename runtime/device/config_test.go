@@ -46,17 +46,17 @@ func TestValidate(t *testing.T) {
 		}
 	}
 	for phrase, bad := range map[string]device.Config{
-		"no device of kind 9":       {Kind: 9},
-		"cannot have ordinal 1":     {Ordinal: 1},
-		"cannot have ordinal -1":    device.CUDA(-1),
-		"Cores is -1":               {Cores: -1},
-		"Cores is 4097":             {Cores: 4097},
-		"max_mem":                   {Arena: alloc.Arena{MaxBytes: -1}},
-		"only a GPU has Options":    {Options: map[string]string{"use_tf32": "1"}},
-		"use Config.Ordinal":        withOption("device_id"),
-		"use Config.Arena":          withOption("gpu_mem_limit"),
-		"its own stream":            withOption("user_compute_stream"),
-		"use Config.Graphs": withOption("enable_cuda_graph"),
+		"no device of kind 9":    {Kind: 9},
+		"cannot have ordinal 1":  {Ordinal: 1},
+		"cannot have ordinal -1": device.CUDA(-1),
+		"Cores is -1":            {Cores: -1},
+		"Cores is 4097":          {Cores: 4097},
+		"max_mem":                {Arena: alloc.Arena{MaxBytes: -1}},
+		"only a GPU has Options": {Options: map[string]string{"use_tf32": "1"}},
+		"use Config.Ordinal":     withOption("device_id"),
+		"use Config.Arena":       withOption("gpu_mem_limit"),
+		"its own stream":         withOption("user_compute_stream"),
+		"use Config.Graphs":      withOption("enable_cuda_graph"),
 	} {
 		expectError(t, bad.Validate(), phrase)
 	}

@@ -56,7 +56,7 @@ func (s *Supervisor) openGPU(library *cgo.Library) (err error) {
 	if err := s.inTurn(func() error { return cmp.Or(s.cuda.SetDevice(s.config.Ordinal), s.cuda.SetSpin(s.config.Spin)) }); err != nil {
 		return fmt.Errorf("the GPU cannot be used (%w); check in nvidia-smi that it has memory free, and that no other process has it exclusively", err)
 	}
-	s.cuda.LoadWheels()
+	cgo.LoadCUDAWheels()
 	err = s.inTurn(func() (err error) {
 		if err := s.env.CheckProvider(s.provider(false)); err != nil {
 			return cudalibs.Explain(err)

@@ -16,7 +16,8 @@ import (
 	"github.com/ortlane/ortlane/runtime/internal/cudasim"
 )
 
-var nvidiaDir = flag.String("nvidia", "", "a `folder` with NVIDIA's headers and libraries somewhere below it, for the tests against those")
+var nvidiaDir = flag.String("nvidia", "", "a `folder` with NVIDIA's headers and libraries somewhere below it, for the tests against those; "+
+	"fill it by: pip install --no-deps --target FOLDER nvidia-cuda-runtime nvidia-cuda-crt nvidia-cublas nvidia-curand")
 
 // childVariable names the part of a test that runs in a process without the stand-in.
 const childVariable = "ORTLANE_TEST_CHILD"
@@ -24,7 +25,7 @@ const childVariable = "ORTLANE_TEST_CHILD"
 // nvidiaFolders returns the folders below -nvidia that hold a match for pattern.
 func nvidiaFolders(t *testing.T, pattern string) (folders []string) {
 	if *nvidiaDir == "" {
-		t.Skip("it needs NVIDIA's files: pass -nvidia, as docs/cuda.md shows")
+		t.Skip("it needs NVIDIA's files: see the flag -nvidia")
 	}
 	succeeds(t, fs.WalkDir(os.DirFS(*nvidiaDir), ".", func(path string, _ fs.DirEntry, err error) error {
 		if matches, _ := filepath.Match(pattern, filepath.Base(path)); matches {
@@ -89,13 +90,12 @@ func inChild(t *testing.T, withLibraries bool) bool {
 		return true
 	}
 	folders := nvidiaFolders(t, "libcu*.so.*")
-	if _, err := os.Stat("/proc/driver/nvidia"); err == nil {
-		t.Skip("this machine has a driver")
-	}
+	skipWithDriver(t)
+	wheels := filepath.Dir(filepath.Dir(folders[0])) // The child gets this folder as the variable's value.
 	if !withLibraries {
 		folders = nil
 	}
-	orttest.Rerun(t, childVariable+"=1", "ORTLANE_CUDART=", "ORTLANE_LIBRARY=", "LD_LIBRARY_PATH="+strings.Join(folders, ":"))
+	orttest.Rerun(t, childVariable+"="+wheels, "ORTLANE_CUDART=libcudart.so.13", "ORTLANE_LIBRARY=", "LD_LIBRARY_PATH="+strings.Join(folders, ":"))
 	return false
 }
 
@@ -131,5 +131,50 @@ func TestNVIDIABuildOfORTWithoutCUDA(t *testing.T) {
 		fromOpen, fromProvider := checkRealProvider(t)
 		fails(t, fromOpen, nil, "the CUDA runtime was not found", "ORTLANE_CUDART")
 		fails(t, fromProvider, cudalibs.ErrMissing, "install", "cannot open shared object file")
+	}
+}
+
+// The provider finds all that it needs but the driver, with nothing on the search path.
+func TestNVIDIAWheelsServeTheProvider(t *testing.T) {
+	if !inChild(t, false) {
+		return
+	}
+	t.Setenv("ORTLANE_CUDART", os.Getenv(childVariable))
+	_, err := device.List()
+	fails(t, err, nil, "no NVIDIA driver was found")
+	cgo.LoadCUDAWheels()
+	_, fromProvider := checkRealProvider(t)
+	fails(t, fromProvider, cudalibs.ErrMissing, "libcuda.so.1")
+	fails(t, cudalibs.Explain(orttest.Env(t).CheckProvider(cgo.Provider{Name: "TensorRT"})), cudalibs.ErrMissing, "install TensorRT 10")
+}
+
+// The wheels here hold the stand-in as their CUDA runtime, and an empty library.
+func TestWheelsOfTheVirtualEnvironmentAreFound(t *testing.T) {
+	const empty = "lib/python3.12/site-packages/nvidia/cufft/lib/libcufft.so.999"
+	if os.Getenv(childVariable) != "" {
+		_, err := tryOpen(t, device.CUDA(0))
+		succeeds(t, err)
+		mapped, err := os.ReadFile("/proc/self/maps")
+		succeeds(t, err)
+		if !strings.Contains(string(mapped), empty) {
+			t.Error("the wheel's library was not loaded")
+		}
+		return
+	}
+	auditStandIn(t)
+	skipWithDriver(t)
+	venv := filepath.Join(t.TempDir(), "an [odd] name")
+	cudart := filepath.Join(venv, "lib/python3.12/site-packages/nvidia/cu13/lib/libcudart.so.13")
+	for _, path := range []string{cudart, filepath.Join(venv, empty)} {
+		succeeds(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	}
+	succeeds(t, os.Symlink(sim.Library, cudart))
+	succeeds(t, cudasim.Compile(t.Context(), "-shared", "-o", filepath.Join(venv, empty), "-x", "c", os.DevNull))
+	orttest.Rerun(t, childVariable+"=1", "ORTLANE_CUDART=", "ORTLANE_LIBRARY="+sim.Library, "VIRTUAL_ENV="+venv)
+}
+
+func skipWithDriver(t *testing.T) {
+	if _, err := os.Stat("/proc/driver/nvidia"); err == nil {
+		t.Skip("this machine has a driver")
 	}
 }
