@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/onnxfile"
@@ -185,6 +186,9 @@ func (s *Supervisor) withProviders(configure func(*cgo.SessionOptions) error, ne
 			// Host memory comes from the CPU device's arena if there is one, or else from the
 			// C heap, and never from an arena of the session's own, which nothing would shrink.
 			options.DisableCPUArena = true
+			// On CUDA, the fused operator reads beyond its table of positions for a text that is too long.
+			const disabled = "optimization.disable_specified_optimizers"
+			options.Config[disabled] = strings.TrimPrefix(options.Config[disabled]+";EmbedLayerNormFusion", ";")
 		}
 		return nil
 	}

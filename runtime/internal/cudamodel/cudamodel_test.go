@@ -44,7 +44,7 @@ func TestLookups(t *testing.T) {
 		"moved and quantised": {nodes: []tm.Node{
 			tm.Op("Flatten", "ids", "flat"), cast("flat", "narrow", tensor.Int32), tm.Op("DequantizeLinear", "large one", "wide"), tm.Op("Gather", "wide narrow", "y"),
 		}, valid: []int64{-10, 9}},
-		"fusable":          {nodes: []tm.Node{gather, tm.Op("Add", "y x", "a"), tm.Op("Add", "x a", "b"), tm.Op("LayerNormalization", "b x", "z")}, valid: []int64{0, 9}},
+		"transposed":       {nodes: []tm.Node{tm.Op("Transpose", "large", "t", tm.Ints("perm", 1, 0)), tm.Op("Gather", "t ids", "y")}, valid: []int64{-4, 3}},
 		"fused":            {nodes: []tm.Node{tm.Op("com.microsoft.EmbedLayerNormalization", "ids _ large small", "y")}, valid: []int64{0, 9}, tables: []int{6}},
 		"computed indices": {nodes: []tm.Node{tm.Op("Mod", "ids one", "rest"), tm.Op("Gather", "large rest", "y")}, tables: []int{10}},
 		"computed table":   {nodes: []tm.Node{tm.Op("Concat", "large small", "both"), tm.Op("Gather", "both ids", "y")}},

@@ -15,9 +15,7 @@ type lookup struct {
 	fromEnd        bool // a negative index counts from the end
 }
 
-// lookupsOf lists those of n. fusable says whether ORT may make it part of an
-// EmbedLayerNormalization, which on CUDA reads outside its table for any index that is not in it.
-func lookupsOf(n *onnxfile.Node, fusable bool) []lookup {
+func lookupsOf(n *onnxfile.Node) []lookup {
 	input := func(i int) string {
 		if i >= len(n.Inputs) {
 			return ""
@@ -32,7 +30,7 @@ func lookupsOf(n *onnxfile.Node, fusable bool) []lookup {
 	}
 	switch n.Operator() {
 	case "Gather", "GatherElements":
-		return []lookup{{input(0), input(1), axis("axis"), !fusable}}
+		return []lookup{{input(0), input(1), axis("axis"), true}}
 	case "com.microsoft.GatherBlockQuantized":
 		return []lookup{{input(0), input(1), axis("gather_axis"), true}}
 	case "com.microsoft.EmbedLayerNormalization":
@@ -59,7 +57,6 @@ func findLookups(g *onnxfile.Graph) (ranges map[string]lane.IndexRange, tables [
 			sources[spec.Name] = spec.Name
 		}
 	}
-	summed := normalizedTerms(g)
 	ranges = map[string]lane.IndexRange{}
 	for _, n := range g.Nodes {
 		if len(n.Inputs) == 0 || len(n.Outputs) == 0 {
@@ -69,10 +66,13 @@ func findLookups(g *onnxfile.Graph) (ranges map[string]lane.IndexRange, tables [
 		if to := castTo(n); slices.Contains(moveElements, n.Operator()) || to == tensor.Int32 || to == tensor.Int64 {
 			sources[out] = sources[in]
 		}
-		if slices.Contains([]string{"Identity", "Cast", "DequantizeLinear"}, n.OpType) {
+		switch n.OpType {
+		case "Identity", "Cast", "DequantizeLinear":
 			shapes[out] = shapes[in]
+		case "Transpose": // as where a decoder's embeddings are tied to its last layer
+			shapes[out] = transposed(shapes[in], n)
 		}
-		for _, l := range lookupsOf(n, summed[out]) {
+		for _, l := range lookupsOf(n) {
 			shape := shapes[l.table]
 			if l.axis < 0 {
 				l.axis += len(shape)
@@ -102,19 +102,20 @@ func narrow(ranges map[string]lane.IndexRange, input string, size int64, fromEnd
 	ranges[input] = valid
 }
 
-// normalizedTerms returns the terms of the sums that go into a layer normalisation, fused or written out.
-func normalizedTerms(g *onnxfile.Graph) map[string]bool {
-	normalized, terms := map[string]bool{}, map[string]bool{}
-	for _, n := range slices.Backward(g.Nodes) {
-		switch {
-		case len(n.Inputs) == 0 || len(n.Outputs) == 0:
-		case n.OpType == "LayerNormalization" || n.OpType == "ReduceMean":
-			normalized[n.Inputs[0]] = true
-		case n.OpType == "Add" && normalized[n.Outputs[0]]:
-			for _, term := range n.Inputs {
-				normalized[term], terms[term] = true, true
-			}
-		}
+// transposed returns nil for an order that ORT refuses.
+func transposed(shape []int, n *onnxfile.Node) []int {
+	order := n.Attribute("perm")
+	if order == nil {
+		shape = slices.Clone(shape)
+		slices.Reverse(shape)
+		return shape
 	}
-	return terms
+	var moved []int
+	for _, axis := range order.Ints {
+		if axis < 0 || axis >= int64(len(shape)) {
+			return nil
+		}
+		moved = append(moved, shape[axis])
+	}
+	return moved
 }

@@ -184,6 +184,16 @@ func TestIndexOutOfRange(t *testing.T) {
 	fails(t, lease.Run(t.Context()), runtime.ErrRunFailed, "-100 to 99")
 }
 
+func TestTextThatIsTooLong(t *testing.T) {
+	audit(t)
+	s := serve(t, smallEncoder.Model(1), runtime.ModelConfig{MaxBatch: 1}, gpu)
+	_, err := s.Infer(t.Context(), smallEncoder.Request(0, 1, smallEncoder.Positions+1)...)
+	fails(t, err, runtime.ErrRunFailed)
+	if sim != nil && count("FusesEmbeddings", gpu) != 0 {
+		t.Error("ORT may fuse the embeddings into a kernel that checks no length")
+	}
+}
+
 // The checks that are added to a graph must fail a run on CUDA too.
 func TestTripwireWorksOnTheGPU(t *testing.T) {
 	audit(t)

@@ -35,6 +35,7 @@ enum row {
   TF32,
   DeviceFlags,
   AheadOfCUDA,
+  FusesEmbeddings,
   // Faults.
   Hold,
   Sticky,

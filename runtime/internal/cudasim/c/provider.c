@@ -50,7 +50,7 @@ typedef struct note {
   int type;
   size_t rank;
   int64_t shape[MAX_RANK];
-  bool graphs, shares_arena, convolves;  // of a session, or its options
+  bool graphs, shares_arena, convolves, unfused;  // of a session, or its options
   int ahead;                             // the providers that options have before CUDA
   struct graph* captured;                // of a session
   long graph_id;                         // of run options
@@ -228,6 +228,7 @@ static OrtStatus* SessionOptionsAppendExecutionProvider_V2(OrtSessionOptions* op
 
 static OrtStatus* AddSessionConfigEntry(OrtSessionOptions* options, const char* key, const char* value) {
   if (strcmp(key, "session.use_env_allocators") == 0) note_on(options)->shares_arena = atoi(value);
+  if (strcmp(key, "optimization.disable_specified_optimizers") == 0) note_on(options)->unfused = strstr(value, "EmbedLayerNormFusion");
   return ort_AddSessionConfigEntry(options, key, value);
 }
 
@@ -250,6 +251,7 @@ static OrtStatus* CreateSessionFromArray(const OrtEnv* env, const void* model, s
   if (o->graphs && has_operator(model, size, "If"))
     return failure("This session cannot use the graph capture feature as requested by the user as the model has control flow nodes");
   if (o->graphs && o->shares_arena) misuse(o->device, "let graphs keep scratch memory that others can get");
+  board[FusesEmbeddings][o->device] = !o->unfused;
   disturb_capture();
   if (o->shares_arena) takes_from_arena(o->device);
   TRY(ort_CreateSessionFromArray(env, model, size, options, out));
