@@ -207,7 +207,7 @@ func checkKeep(keep []string, outputs []tensor.Spec, output fileFormat) error {
 	for i, name := range keep {
 		switch {
 		case output == formatNPY:
-			return errors.New("--keep is not for .npy output; pass over fields with --ignore")
+			return errors.New("--keep is not for .npy output; write another format, or have run pass over fields with --ignore")
 		case slices.Contains(keep[:i], name):
 			return fmt.Errorf("--keep names %q twice", name)
 		case name == "line" || name == "error" || slices.ContainsFunc(outputs, func(s tensor.Spec) bool { return s.Name == name }):

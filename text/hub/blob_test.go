@@ -138,7 +138,7 @@ func TestTheServerSetsTheWait(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			start := time.Now()
 			err := c.retry(t.Context(), func() error {
-				return newStatusError(&http.Response{StatusCode: 429, Header: header, Request: &http.Request{URL: c.endpoint}})
+				return newStatusError(&http.Response{StatusCode: http.StatusTooManyRequests, Header: header, Request: &http.Request{URL: c.endpoint}})
 			})
 			if waited := time.Since(start); err == nil || waited != maxRetries*40*time.Second {
 				t.Errorf("%v: waited %v, and got %v", header, waited, err)
