@@ -144,6 +144,9 @@ func TestRefusalsNameTheCure(t *testing.T) {
 		h.failWith("", always, answer)
 		_, err := Open(t.Context(), repoName, h.opts)
 		wantError(t, err, repoName, says)
+		if passing := says == "try later" || says == "check HF_ENDPOINT"; errors.Is(err, ErrNoAccess) == passing {
+			t.Errorf("is %v an ErrNoAccess? want %t", err, !passing)
+		}
 		wantUnavailable(t, h.open(t, "@"+commit1), "a", says)
 		h.wantRequests(t, "", 2)
 	}

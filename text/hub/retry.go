@@ -70,6 +70,10 @@ func (e *connectionError) Error() string {
 
 func (e *connectionError) Unwrap() error { return e.err }
 
+// ErrNoAccess means that the Hub has no such repository or revision, or will not show it with this
+// token. Unlike a failure of the network, that will be the same at the next try.
+var ErrNoAccess = errors.New("no such repository, or no access to it")
+
 // statusError is a refusal.
 type statusError struct {
 	host   string
@@ -89,6 +93,10 @@ func newStatusError(response *http.Response) *statusError {
 	return &statusError{response.Request.URL.Host, response.StatusCode, response.Header.Get("X-Error-Code"), time.Duration(seconds) * time.Second}
 }
 
+func (e *statusError) Is(target error) bool {
+	return target == ErrNoAccess && (e.status == http.StatusUnauthorized || e.status == http.StatusForbidden || e.status == http.StatusNotFound)
+}
+
 func (e *statusError) Error() string {
 	answer := fmt.Sprintf("%s answered %d %s", e.host, e.status, http.StatusText(e.status))
 	switch {
@@ -96,7 +104,7 @@ func (e *statusError) Error() string {
 		return answer + ": " + gatedCure
 	case e.code == "RevisionNotFound":
 		return answer + ": the repository has no such branch, tag or commit"
-	case e.status == http.StatusUnauthorized, e.status == http.StatusForbidden, e.status == http.StatusNotFound:
+	case e.Is(ErrNoAccess):
 		return answer + ": check the name, and if the model is private, set HF_TOKEN to a valid token"
 	case e.status == http.StatusTooManyRequests:
 		return answer + ": try later, or set HF_TOKEN for a higher limit"
