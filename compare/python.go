@@ -51,7 +51,7 @@ type pythonReply struct {
 	Kept     []struct{ Request, Size int }
 }
 
-// child is a Python process that lives as long as a model is measured.
+// child is a peer's process that lives as long as a model is measured.
 type child struct {
 	cmd *exec.Cmd
 	in  io.WriteCloser
@@ -85,19 +85,23 @@ func (m *model) startChild(ctx context.Context) error {
 			return err
 		}
 	}
-	cmd := exec.CommandContext(ctx, python, "-c", peerScript, m.bench.scratch)
-	// Idle BLAS threads spin, and nothing here uses them.
+	c, err := startProcess(ctx, python, "-c", peerScript, m.bench.scratch)
+	if err == nil {
+		m.children = append(m.children, c)
+	}
+	return err
+}
+
+func startProcess(ctx context.Context, command ...string) (*child, error) {
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	// Idle BLAS threads spin, and nothing here needs them.
 	cmd.Env, cmd.Stderr = append(os.Environ(), "ORT_DISABLE_TELEMETRY=1", "OPENBLAS_NUM_THREADS=1"), os.Stderr
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	if err := cmp.Or(inErr, outErr); err != nil {
-		return err
+		return nil, err
 	}
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	m.children = append(m.children, &child{cmd, in, bufio.NewReader(out)})
-	return nil
+	return &child{cmd, in, bufio.NewReader(out)}, cmd.Start()
 }
 
 // describe writes the model's requests where the children read them.

@@ -107,6 +107,10 @@ func runDynamic[T element](y *yalueModel, session *ort.DynamicAdvancedSession, i
 			inputShape[1], outputShape[1] = int64(length), int64(length)
 		}
 	}
+	return runShaped(session, inputs, inputShape, outputShape)
+}
+
+func runShaped[T element](session *ort.DynamicAdvancedSession, inputs [][]T, inputShape, outputShape ort.Shape) ([]float32, error) {
 	values := make([]ort.Value, 0, 4)
 	defer func() { destroy(values) }()
 	for _, data := range inputs {
