@@ -10,7 +10,8 @@ import (
 // Config says how a text model is loaded. The zero value follows the model's own files.
 type Config struct {
 	// Model is passed to the runtime. Its Name defaults to the last part of the source, and its
-	// Example to a short text. Outputs, if set, names the one output to use.
+	// Example to a short text. Outputs, if set, names the one output to use. One call may queue 512
+	// requests, so RejectWhenFull needs a QueueSize above that.
 	Model runtime.ModelConfig
 	// File is the ONNX file within the source, such as "onnx/model_O2.onnx". "" means model.onnx,
 	// onnx/model.onnx, or else the only ONNX file.

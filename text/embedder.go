@@ -83,6 +83,9 @@ func NewEmbedder(ctx context.Context, rt *runtime.Runtime, source string, cfg Co
 	if err != nil {
 		return nil, err
 	}
+	if kept := set.library.Dimensions; kept > 0 {
+		h.add(func(v []float32) ([]float32, error) { return v[:min(kept, len(v))], nil })
+	}
 	e := &Embedder{head: h}
 	if e.encoder, err = loadEncoder(ctx, rt, s, &set, inputs, output, cfg); err != nil {
 		return nil, err

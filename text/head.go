@@ -21,18 +21,26 @@ type head struct {
 // layer is a step after pooling. It may change its input.
 type layer func([]float32) ([]float32, error)
 
+// add appends a layer. A normalization before it is then no longer a call's choice.
+func (h *head) add(l layer) {
+	if h.normalize {
+		h.layers = append(h.layers, func(v []float32) ([]float32, error) { return normalize(v), nil })
+	}
+	h.layers, h.normalize = append(h.layers, l), false
+}
+
 // apply takes the output for a text of count tokens, and pools all but the first excluded.
-func (h head) apply(output []float32, count, excluded int) (vector []float32, err error) {
-	if h.pooling == nil {
-		return slices.Clone(output), nil // or one kept vector could hold on to its whole batch
-	}
-	if len(output)%count != 0 {
+func (h *head) apply(output []float32, count, excluded int) (vector []float32, err error) {
+	switch width := len(output) / count; {
+	case h.pooling == nil:
+		vector = slices.Clone(output) // or one kept vector could hold on to its whole batch
+	case width == 0 || width*count != len(output):
 		return nil, fmt.Errorf("the model gives %d values, which is not a vector for each of %d tokens", len(output), count)
-	}
-	width := len(output) / count
-	vector = make([]float32, len(h.pooling)*width)
-	for i, p := range h.pooling {
-		p.pool(vector[i*width:][:width], output, min(excluded, count-1))
+	default:
+		vector = make([]float32, len(h.pooling)*width)
+		for i, p := range h.pooling {
+			p.pool(vector[i*width:][:width], output, min(excluded, count-1))
+		}
 	}
 	for _, apply := range h.layers {
 		if vector, err = apply(vector); err != nil {
@@ -83,9 +91,6 @@ func chooseHead(ctx context.Context, s *source, set *settings, outputs []tensor.
 
 func readHead(ctx context.Context, f files, modules []module) (h head, _ error) {
 	for _, m := range modules {
-		if h.normalize && m.kind() == "Dense" {
-			h.layers, h.normalize = append(h.layers, func(v []float32) ([]float32, error) { return normalize(v), nil }), false
-		}
 		switch kind := m.kind(); {
 		case kind == "Pooling" && h.pooling == nil:
 			var config poolingConfig
@@ -99,7 +104,7 @@ func readHead(ctx context.Context, f files, modules []module) (h head, _ error) 
 			if err != nil {
 				return h, err
 			}
-			h.layers = append(h.layers, d.apply)
+			h.add(d.apply)
 		case kind == "Normalize" && h.pooling != nil:
 			h.normalize = true
 		case kind != "Dropout":

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -32,6 +33,25 @@ func TestDense(t *testing.T) {
 	check(t, embed(t, e, text.EmbedOptions{}, "a b").Vector, unit([]float64{math.Tanh(linear[0] + 0.5), math.Tanh(linear[1])}))
 	e = toyEmbedder(t, text.Config{}, sentenceFiles(meanPooling, "Dense"), denseFiles(`, "bias": false, "activation_function": "torch.nn.modules.linear.Identity"`))
 	check(t, embed(t, e, text.EmbedOptions{}, "a b").Vector, linear)
+}
+
+func TestSavedDimensionsApplyLast(t *testing.T) {
+	e := toyEmbedder(t, text.Config{}, sentenceFiles(meanPooling, "Normalize"), contents{"config_sentence_transformers.json": `{"truncate_dim": 2}`})
+	check(t, embed(t, e, text.EmbedOptions{}, "a b").Vector, unit(mean(idsOf("a b")))[:2])
+}
+
+func TestAMirrorsOwnSettingsWinAndItsNameIsItsOwn(t *testing.T) {
+	t.Chdir(folder(t, toyEncoder(), contents{"config.json": `{"_name_or_path": "maker/original"}`, "sentence_bert_config.json": `{"max_seq_length": 6}`}))
+	if err := os.CopyFS("maker/original", os.DirFS(folder(t, toyEncoder(), sentenceFiles(meanPooling, "Normalize")))); err != nil {
+		t.Fatal(err)
+	}
+	rt, _ := open(t)
+	for _, suffix := range []string{"", "-2"} {
+		e := must(text.NewEmbedder(t.Context(), rt, ".", text.Config{}))(t)
+		if info := e.Info(); info.MaxTokens != 6 || !info.Normalized || e.Model().Name() != filepath.Base(must(os.Getwd())(t))+suffix {
+			t.Errorf("%s has %+v", e.Model().Name(), info)
+		}
+	}
 }
 
 func TestLengthLimit(t *testing.T) {
@@ -109,6 +129,9 @@ func TestEmbedderRefusals(t *testing.T) {
 		"has no 2_Dense/config.json":    {dense},
 		"has no Pooling":                {{"modules.json": `[{"type": "sentence_transformers.models.Transformer"}]`}},
 		"does not begin with a Transfo": {{"modules.json": `[{"type": "sentence_transformers.models.StaticEmbedding"}]`}},
+		"a chat template":               {{"sentence_bert_config.json": `{"modality_config": {"text": {}, "message": {"format": "flat"}}}`}},
+		"query_length":                  {{"sentence_bert_config.json": `{"query_length": 32}`}},
+		"processing_kwargs":             {{"sentence_bert_config.json": `{"processing_kwargs": {"text": {"max_length": 9}}}`}},
 		"pytorch_model.bin":             {dense, {"2_Dense/config.json": "{}"}},
 		`"Mish"`:                        {dense, denseFiles(`, "activation_function": "torch.nn.modules.activation.Mish"`)},
 		"use_residual":                  {dense, denseFiles(`, "use_residual": true`)},

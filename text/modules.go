@@ -1,6 +1,7 @@
 package text
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -56,7 +57,8 @@ func findModules(ctx context.Context, s *source, set *settings) (_ []module, _ f
 	if err == nil {
 		if modules, found, err = (files{repo}).modules(ctx); found {
 			set.assume("it has no modules.json, so its settings are taken from %s, which its config.json names as its origin", repo)
-			return modules, files{repo}, true, set.readLibrary(ctx, files{repo})
+			// The mirror's own settings, if it has any, are read again so that they win.
+			return modules, files{repo}, true, cmp.Or(set.readLibrary(ctx, files{repo}), set.readLibrary(ctx, s.files))
 		}
 	}
 	if err != nil {

@@ -3,6 +3,7 @@ package text
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -42,6 +43,27 @@ type tokenizerConfig struct {
 type transformerConfig struct {
 	MaxLength int  `json:"max_seq_length"`
 	LowerCase bool `json:"do_lower_case"`
+
+	// These change how a text becomes tokens, in ways that are not supported.
+	Modalities struct {
+		Message *struct{} `json:"message"`
+	} `json:"modality_config"`
+	Processing     map[string]json.RawMessage `json:"processing_kwargs"`
+	QueryLength    int                        `json:"query_length"`
+	DocumentLength int                        `json:"document_length"`
+}
+
+// unsupported names a setting that cannot be followed, or is "".
+func (c transformerConfig) unsupported() string {
+	switch {
+	case c.Modalities.Message != nil:
+		return "a chat template (modality_config)"
+	case len(c.Processing) > 0:
+		return "processing_kwargs"
+	case c.QueryLength != 0 || c.DocumentLength != 0:
+		return "query_length or document_length"
+	}
+	return ""
 }
 
 // libraryConfig is config_sentence_transformers.json.
@@ -49,6 +71,7 @@ type libraryConfig struct {
 	Prompts       map[string]string `json:"prompts"`
 	DefaultPrompt string            `json:"default_prompt_name"`
 	Activation    string            `json:"activation_fn"`
+	Dimensions    int               `json:"truncate_dim"`
 }
 
 // settings are what a model's files say about its input.
@@ -74,6 +97,9 @@ func (s *settings) read(ctx context.Context, f files) error {
 func (s *settings) readLibrary(ctx context.Context, f files) error {
 	if _, err := f.readJSON(ctx, "sentence_bert_config.json", &s.transformer); err != nil {
 		return err
+	}
+	if setting := s.transformer.unsupported(); setting != "" {
+		return fmt.Errorf("sentence_bert_config.json of %s asks for %s, which is not supported", f, setting)
 	}
 	_, err := f.readJSON(ctx, "config_sentence_transformers.json", &s.library)
 	return err

@@ -64,10 +64,9 @@ func openSource(ctx context.Context, rt *runtime.Runtime, name string, cfg Confi
 	if s.Repo, err = hub.Open(ctx, name, s.hub); err != nil {
 		return nil, err
 	}
-	if s.Commit() != "" {
-		name, _, _ = strings.Cut(name, "@")
+	if s.model.Name == "" {
+		s.model.Name = s.freeName(rt, name)
 	}
-	s.model.Name = cmp.Or(s.model.Name, filepath.Base(name))
 	if s.onnx, err = s.ONNX(ctx, cfg.File); err != nil {
 		return nil, err
 	}
@@ -77,6 +76,21 @@ func openSource(ctx context.Context, rt *runtime.Runtime, name string, cfg Confi
 	}
 	s.tokenizer, err = tokenizer.Load(path)
 	return s, err
+}
+
+// freeName returns the last part of the source's name, with a number if rt has a model of that name.
+func (s *source) freeName(rt *runtime.Runtime, source string) string {
+	if s.Commit() != "" {
+		source, _, _ = strings.Cut(source, "@")
+	} else if folder, err := filepath.Abs(source); err == nil {
+		source = folder
+	}
+	stem := strings.ToValidUTF8(filepath.Base(source), "\uFFFD")
+	name := stem
+	for n := 2; slices.ContainsFunc(rt.Models(), func(m *runtime.Model) bool { return m.Name() == name }); n++ {
+		name = fmt.Sprintf("%s-%d", stem, n)
+	}
+	return name
 }
 
 // signature returns the inputs that a request must have, and the outputs, without loading the model.
