@@ -247,6 +247,35 @@ func TestInt8WeightsAreSharedAndKeptApartFromFloat32(t *testing.T) {
 	}
 }
 
+func TestInt8ReadsORTFormat(t *testing.T) {
+	path := productModel(tm.Op("MatMul", "x w", "y")).Write(t)
+	m, x := loadOn(t, open(t), inORTFormat(t, path), inInt8), tm.Random(1, "x", 3, int8Rows)
+	got, err := m.Infer(t.Context(), x)
+	succeeds(t, err)
+	expectNearPlain(t, orttest.Plain(t, path), got, x)
+	if stats := m.Stats(); stats.Int8Weights != int8Size {
+		t.Errorf("got %+v", stats)
+	}
+}
+
+// A second session of such a model is built from the graph that ORT saves after optimising it.
+func TestInt8WithLargeConvolutions(t *testing.T) {
+	model := productModel(tm.Op("Conv", "x k", "map"), tm.Op("Flatten", "map", "flat"), tm.Op("MatMul", "flat w", "y"))
+	model.Inputs, model.Initializers = specList{floatSpec("x", "batch", 128, 3, 3)}, append(model.Initializers, tm.Random(4, "k", int8Rows, 128, 3, 3))
+	path, rt, x := model.Write(t), open(t), tm.Random(1, "x", 2, 128, 3, 3)
+	plain := orttest.Plain(t, path)
+	for _, cfg := range []runtime.ModelConfig{{}, {}, inInt8, inInt8, {}} {
+		got, err := loadOn(t, rt, path, cfg).Infer(t.Context(), x)
+		succeeds(t, err)
+		expectNearPlain(t, plain, got, x)
+		want, err := plain.Run(x)
+		succeeds(t, err)
+		if err := orttest.Compare(got, want, 0.01, 0); (err == nil) != (cfg.Precision == runtime.PrecisionExact) {
+			t.Errorf("at precision %d, the comparison with float32 gives %v", cfg.Precision, err)
+		}
+	}
+}
+
 func TestInt8SaysWhatItDid(t *testing.T) {
 	for want, model := range map[string]tm.Model{"products=2 weights=262144": tm.Ranker(), "PrecisionInt8 changes nothing": tm.Tiny()} {
 		var log bytes.Buffer

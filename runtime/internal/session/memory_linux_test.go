@@ -16,12 +16,14 @@ import (
 )
 
 // privateBytes returns the process's resident anonymous and tmpfs memory.
-func privateBytes(t *testing.T) (total int64) {
+func privateBytes(t *testing.T) int64 { return residentBytes(t, "RssAnon:", "RssShmem:") }
+
+func residentBytes(t *testing.T, kinds ...string) (total int64) {
 	debug.FreeOSMemory()
 	cgo.TrimHeap()
 	status, err := os.ReadFile("/proc/self/status")
 	must(t, err)
-	for _, name := range []string{"RssAnon:", "RssShmem:"} {
+	for _, name := range kinds {
 		_, rest, _ := strings.Cut(string(status), name)
 		var kib int64
 		_, err := fmt.Sscan(rest, &kib)
@@ -68,4 +70,22 @@ func TestFourLoadsCostOneCopy(t *testing.T) {
 			}
 		})
 	}
+	// Mapped pages count here too, so that the float32 weights cannot hide in them.
+	t.Run("int8", func(t *testing.T) {
+		load := func(path string) {
+			m, err := open(t, Source{Path: path}, WeightOptions{}).Int8(t.Context())
+			must(t, err)
+			t.Cleanup(m.Close)
+			start(t, m)
+		}
+		load(tm.Ranker().Write(t)) // It brings in ORT's code.
+		resident := func() int64 { return residentBytes(t, "VmRSS:") - weightcache.ReadStats().BytesInMemory }
+		before := resident()
+		for range 4 {
+			load(inline)
+		}
+		if copies := float64(resident()-before) / (weights / 4); copies > 2 {
+			t.Errorf("four loads cost %.2f copies of the int8 weights, want at most 2", copies)
+		}
+	})
 }

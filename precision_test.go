@@ -1,0 +1,115 @@
+package ortlane_test
+
+import (
+	"flag"
+	"log/slog"
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/ortlane/ortlane/internal/bench/rounds"
+	"github.com/ortlane/ortlane/internal/bench/workload"
+	"github.com/ortlane/ortlane/internal/compare"
+	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/tensor"
+)
+
+var (
+	rerankerPath = flag.String("reranker", "", "the `path` of a cross-encoder with BERT's inputs and vocabulary, for BenchmarkInt8 and BenchmarkTrimming")
+	int8Step     = flag.Int("int8-step", 200, "TestMiniLMInInt8 embeds every `n`-th of the example's default texts")
+)
+
+// meanOfTokens returns the embedding in MiniLM's answer to one text, at a length of 1.
+func meanOfTokens(t *testing.T, answer tensor.List) []float64 {
+	mean, length := make([]float64, answer[0].Dim(2)), 0.0
+	for i, v := range must(tensor.Data[float32](answer[0]))(t) {
+		mean[i%len(mean)] += float64(v)
+	}
+	for _, v := range mean {
+		length = math.Hypot(length, v)
+	}
+	for i := range mean {
+		mean[i] /= length
+	}
+	return mean
+}
+
+func TestMiniLMInInt8(t *testing.T) {
+	ctx := t.Context()
+	rt := must(runtime.Open(ctx, runtime.Config{Download: true, Logger: slog.New(slog.DiscardHandler)}))(t)
+	defer rt.Close()
+	w, _, err := workload.MiniLM(ctx, *int8Step)
+	must(w, err)(t)
+	exact := must(w.Plain(ctx, 1))(t)
+	defer exact.Close()
+	alone := must(rt.Load(ctx, w.Path, runtime.ModelConfig{Precision: runtime.PrecisionInt8, Batching: runtime.BatchOff}))(t)
+	batched := must(rt.Load(ctx, w.Path, runtime.ModelConfig{Precision: runtime.PrecisionInt8, Lanes: 1, MaxDelay: time.Hour}))(t)
+	var futures []*runtime.Future
+	for _, request := range w.Requests {
+		futures = append(futures, must(batched.Submit(ctx, request...))(t))
+	}
+	must(0, batched.Close())(t)
+	for i, request := range w.Requests {
+		got := must(futures[i].Await(ctx))(t)
+		if err := compare.Lists(got, must(alone.Infer(ctx, request...))(t), 1e-5, 0); err != nil {
+			t.Errorf("text %d is not the same alone: %v", i, err)
+		}
+		cosine, want := 0.0, meanOfTokens(t, must(exact.Run(ctx, request, nil))(t))
+		for k, v := range meanOfTokens(t, got) {
+			cosine += v * want[k]
+		}
+		if near := cosine >= 0.995; !near {
+			t.Errorf("text %d has a cosine of %f to float32", i, cosine)
+		}
+	}
+	if stats := batched.Stats(); stats.Padding == 0 || stats.Int8Weights == 0 {
+		t.Errorf("want padded runs in int8, got %+v", stats)
+	}
+	t.Logf("%d texts in %d runs, with %d padded positions", len(futures), batched.Stats().Runs, batched.Stats().Padding)
+}
+
+// against reports how many times faster a contender is than the baseline, whose time is ns/op.
+func against(b *testing.B, baseline, contender rounds.Contender) {
+	results := must(rounds.Measure(rounds.Plan{Rounds: 5}, contender, baseline))(b)
+	b.ReportMetric(results.Nanos(baseline.Name), "ns/op")
+	b.ReportMetric(results.Ratio(baseline.Name, contender.Name), baseline.Name+"/"+contender.Name)
+}
+
+// BenchmarkInt8 streams real text of mixed lengths through a model at both precisions.
+func BenchmarkInt8(b *testing.B) {
+	ctx, rt := b.Context(), openRuntime(b)
+	texts, _, err := workload.MiniLM(ctx, max(*textStep, 1))
+	must(texts, err)(b)
+	w := &workload.Work{Requests: texts.Requests} // TestMiniLMInInt8 checks the answers.
+	for name, path := range map[string]string{"MiniLM": texts.Path, "reranker": *rerankerPath} {
+		b.Run(name, func(b *testing.B) {
+			if path == "" {
+				b.Skip("it needs -reranker")
+			}
+			exact := must(rt.Load(ctx, path, runtime.ModelConfig{}))(b)
+			start := time.Now()
+			quantized := must(rt.Load(ctx, path, runtime.ModelConfig{Precision: runtime.PrecisionInt8}))(b)
+			b.ReportMetric(time.Since(start).Seconds(), "int8-load-s")
+			against(b, w.Whole(w.Stream(ctx, "float32", exact)), w.Whole(w.Stream(ctx, "int8", quantized)))
+		})
+	}
+}
+
+// BenchmarkTrimming sends a reranker one request at a time, of 20 texts padded to the longest.
+func BenchmarkTrimming(b *testing.B) {
+	if *rerankerPath == "" {
+		b.Skip("it needs -reranker")
+	}
+	ctx, rt := b.Context(), openRuntime(b)
+	texts, _, err := workload.MiniLM(ctx, max(*textStep, 1))
+	must(texts, err)(b)
+	var requests []tensor.List
+	for rows := range slices.Chunk(texts.Requests, 20) {
+		requests = append(requests, must(workload.Join(rows))(b))
+	}
+	w := must(workload.New(ctx, *rerankerPath, requests))(b)
+	whole := must(rt.Load(ctx, w.Path, runtime.ModelConfig{NoPadding: true}))(b)
+	trimmed := must(rt.Load(ctx, w.Path, runtime.ModelConfig{}))(b)
+	against(b, w.Whole(w.Callers(ctx, "whole", whole, 1)), w.Whole(w.Callers(ctx, "trimmed", trimmed, 1)))
+}
