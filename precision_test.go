@@ -11,6 +11,7 @@ import (
 	"github.com/ortlane/ortlane/internal/bench/rounds"
 	"github.com/ortlane/ortlane/internal/bench/workload"
 	"github.com/ortlane/ortlane/internal/compare"
+	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -43,30 +44,27 @@ func TestMiniLMInInt8(t *testing.T) {
 	must(w, err)(t)
 	exact := must(w.Plain(ctx, 1))(t)
 	defer exact.Close()
-	alone := must(rt.Load(ctx, w.Path, runtime.ModelConfig{Precision: runtime.PrecisionInt8, Batching: runtime.BatchOff}))(t)
-	batched := must(rt.Load(ctx, w.Path, runtime.ModelConfig{Precision: runtime.PrecisionInt8, Lanes: 1, MaxDelay: time.Hour}))(t)
-	var futures []*runtime.Future
-	for _, request := range w.Requests {
-		futures = append(futures, must(batched.Submit(ctx, request...))(t))
+	m := must(rt.Load(ctx, w.Path, runtime.ModelConfig{Precision: runtime.PrecisionInt8}))(t)
+	if stats := m.Stats(); !stats.Padded || stats.Int8Weights == 0 {
+		t.Errorf("want a padded model in int8, got %+v", stats)
 	}
-	must(0, batched.Close())(t)
-	for i, request := range w.Requests {
-		got := must(futures[i].Await(ctx))(t)
-		if err := compare.Lists(got, must(alone.Infer(ctx, request...))(t), 1e-5, 0); err != nil {
-			t.Errorf("text %d is not the same alone: %v", i, err)
-		}
-		cosine, want := 0.0, meanOfTokens(t, must(exact.Run(ctx, request, nil))(t))
-		for k, v := range meanOfTokens(t, got) {
-			cosine += v * want[k]
-		}
-		if near := cosine >= 0.995; !near {
-			t.Errorf("text %d has a cosine of %f to float32", i, cosine)
+	for requests := range slices.Chunk(w.Requests, 3) {
+		together := must(m.Infer(ctx, must(workload.Join(requests))(t)...))(t)
+		for row, request := range requests {
+			alone := must(m.Infer(ctx, request...))(t)
+			own := must(layout.Cut(together[0], layout.Axes{Pad: 1 << 1}, row, 1, request[0].Dim(1)))(t)
+			if err := compare.Tensors(own, alone[0], 1e-5, 0); err != nil {
+				t.Errorf("%v is not the same in %v: %v", alone[0], together[0], err)
+			}
+			cosine, want := 0.0, meanOfTokens(t, must(exact.Run(ctx, request, nil))(t))
+			for k, v := range meanOfTokens(t, alone) {
+				cosine += v * want[k]
+			}
+			if near := cosine >= 0.995; !near {
+				t.Errorf("%v has a cosine of %f to float32", alone[0], cosine)
+			}
 		}
 	}
-	if stats := batched.Stats(); stats.Padding == 0 || stats.Int8Weights == 0 {
-		t.Errorf("want padded runs in int8, got %+v", stats)
-	}
-	t.Logf("%d texts in %d runs, with %d padded positions", len(futures), batched.Stats().Runs, batched.Stats().Padding)
 }
 
 // against reports how many times faster a contender is than the baseline, whose time is ns/op.
