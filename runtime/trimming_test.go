@@ -111,7 +111,7 @@ func TestTrimmingReadsTheMaskOfEveryRequest(t *testing.T) {
 // pooledTokenModel is tokenModel before a pooled attention. Like RoBERTa, it counts positions by the ids that are not 1.
 func pooledTokenModel(offset float32) tm.Model {
 	model, tokens := pooled(attentionModel()), tokenModel(offset)
-	model.Inputs = append(tokens.Inputs, model.Inputs[1])
+	model.Inputs = slices.Concat(tokens.Inputs, model.Inputs[1:])
 	model.Initializers = append(model.Initializers, tokens.Initializers[0], tensor.New("pad", []int64{1}))
 	model.Nodes[slices.IndexFunc(model.Nodes, func(n tm.Node) bool { return n.Op == "Tanh" })].Inputs[0] = "embedded"
 	model.Nodes = append([]tm.Node{

@@ -61,8 +61,9 @@ func findProducts(m *onnxfile.Model) []product {
 	return scope{}.walk(m.Graph, m.IRVersion < 4)
 }
 
-func (outer scope) walk(g *onnxfile.Graph, inputsAreConstant bool) (products []product) {
-	s := maps.Clone(outer)
+// walk finds the products in g, to which s is the scope outside.
+func (s scope) walk(g *onnxfile.Graph, inputsAreConstant bool) (products []product) {
+	s = maps.Clone(s)
 	for _, t := range g.SparseInitializers {
 		delete(s, t.Values.Name)
 	}
