@@ -62,6 +62,9 @@ func (p *Placement) limits() sched.Limits {
 	if most := p.config.Lane.MaxRunTime; most > 0 {
 		limits.MaxTime = max(most/4, 1)
 	}
+	if queue := p.service.Queue; !onCPU && queue.Layout.FixedRows == 0 {
+		limits.RowBuckets = rowBuckets(queue.MaxRows)
+	}
 	if !onCPU && p.service.PadAxis {
 		limits.Positions = cmp.Or(limits.Positions, gpuTokens)
 	}

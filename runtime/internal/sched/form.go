@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -17,6 +18,9 @@ type Limits struct {
 	Frugal    bool
 	ShortRuns bool // runs are calls into C, which may be kept short for a while: see sysmon.go
 	Inline    bool // the lane may run on a caller's goroutine
+	// RowBuckets, if set, are the rows that runs are filled up to, in order. A bound on a batch is
+	// rounded down to one of them, or each batch of a backlog would have filler rows.
+	RowBuckets []int
 }
 
 const (
@@ -109,6 +113,9 @@ func (w *Worker) maxRows(r *Request, size int) int {
 	if r.Length > 0 && w.Limits.Positions > 0 {
 		rows = min(rows, w.Limits.Positions/r.Length)
 	}
+	if above, _ := slices.BinarySearch(w.Limits.RowBuckets, rows+1); above > 0 {
+		rows = w.Limits.RowBuckets[above-1]
+	}
 	return rows
 }
 
@@ -180,6 +187,9 @@ func (w *Worker) plan(d *draft, g *group) {
 	// The newest request shows how much time callers allow. Half of it is left for the wait.
 	allowed := d.timeLeft(g.tail)
 	w.endWithin(d, g.head, allowed/2)
+	if w.Limits.RowBuckets != nil {
+		d.maxRows = w.maxRows(g.head, d.maxSize)
+	}
 	rows := w.expectedRows(g)
 	if lanes := w.lanesFor(g.rows * g.head.rowSize); lanes > 1 && g.rows == w.queue.pending.rows {
 		d.maxRows = min(d.maxRows, (g.rows+lanes-1)/lanes)

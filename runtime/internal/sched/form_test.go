@@ -50,6 +50,16 @@ func TestABatchGrowsWhileItGainsAndFitsItsBudget(t *testing.T) {
 	}
 }
 
+func TestTheBoundOfABatchIsRoundedDownToABucket(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, sched.Config{MaxRows: 64})
+		r.cost, r.limits = linear(0, 7*time.Millisecond), sched.Limits{Time: 100 * time.Millisecond, RowBuckets: []int{1, 2, 4, 8, 16, 64}}
+		if runs := r.runBacklog(200, 1, 1); slices.Max(runs) != 8 {
+			t.Errorf("runs of %v rows, want 8 of the 14 that fit", runs)
+		}
+	})
+}
+
 func TestABatchStopsGrowingWhereItsRowsGetDearer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, sched.Config{MaxRows: 64})

@@ -162,7 +162,10 @@ const char* cudaGetErrorName(int status) {
   return name;
 }
 
-const char* cudaGetErrorString(int status) { return status == CUDART_OUT_OF_MEMORY ? "out of memory" : "simulated"; }
+const char* cudaGetErrorString(int status) {
+  if (status == ILLEGAL_ADDRESS) return "an illegal memory access was encountered";
+  return status == CUDART_OUT_OF_MEMORY ? "out of memory" : "simulated";
+}
 
 int cudaGetLastError(void) {
   int status = last_error;
