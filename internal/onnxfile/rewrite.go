@@ -11,7 +11,8 @@ type Rewrite struct {
 	Nodes   map[*Node][]*Node // what stands in the place of each; none removes it
 	Removed []*Tensor         // initializers of any graph
 	Added   []*Tensor         // initializers for the main graph
-	Opset   Opset             // imported unless the model has its domain
+	Inputs  []tensor.Spec     // further inputs of the main graph
+	Opset   Opset             // imported unless it is zero, or the model has its domain
 }
 
 // Rewrite returns a copy of the model's file with the changes made. Every other byte is kept.
@@ -31,6 +32,7 @@ func (m *Model) Rewrite(changes Rewrite) []byte {
 		}
 	}
 	added := repeated(nil, 5, changes.Added, (*Tensor).encode)
+	added = repeated(added, 11, changes.Inputs, encodeValueInfo)
 	if m.IRVersion < 4 { // Every initializer is an input too.
 		patches = append(patches, w.removeInputs(removed)...)
 		added = repeated(added, 11, changes.Added, func(t *Tensor) proto {
@@ -38,7 +40,7 @@ func (m *Model) Rewrite(changes Rewrite) []byte {
 		})
 	}
 	file := w.apply(patches).block(7, added) // Readers merge a second graph field into the first.
-	if m.Opset(changes.Opset.Domain) == 0 {
+	if changes.Opset.Version > 0 && m.Opset(changes.Opset.Domain) == 0 {
 		file = file.block(8, changes.Opset.encode())
 	}
 	return file

@@ -15,6 +15,7 @@ import (
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/decoder"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
 	"github.com/ortlane/ortlane/runtime/internal/quantize"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -258,10 +259,18 @@ func (v *version) stubWith(edits map[*onnxfile.Tensor]onnxfile.Edit) ([]byte, er
 		return nil, fmt.Errorf("%d bytes of it cannot be mapped, which is above the limit of 2 GiB; "+
 			"store its large tensors as raw initializers of the main graph", size)
 	}
-	if len(edits) == 0 {
-		return v.files[0].Bytes(), nil
+	stub := v.files[0].Bytes()
+	if len(edits) > 0 {
+		stub = v.parsed.Stub(edits)
 	}
-	return v.parsed.Stub(edits), nil
+	if d, _ := decoder.Find(v.parsed); d == nil || v.checked {
+		return stub, nil
+	}
+	parsed, err := onnxfile.Parse(stub)
+	if err != nil {
+		return nil, err
+	}
+	return decoder.WithFirstLogit(parsed), nil
 }
 
 // plan returns the checks of a stub, in which all small constants are at hand.

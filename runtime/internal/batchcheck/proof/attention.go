@@ -7,7 +7,7 @@ import (
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// attentionRules are for the fused operators of transformers, without their caches.
+// attentionRules are for the fused operators of transformers. Only GroupQueryAttention may have a cache.
 func attentionRules() family {
 	return family{
 		"Attention":                  {apply: standardAttention, varying: first | second | third | 1<<3},
@@ -15,6 +15,8 @@ func attentionRules() family {
 		"ms:MultiHeadAttention":      {apply: multiHeadAttention, varying: first | second | third | 1<<4 | 1<<5},
 		"ms:EmbedLayerNormalization": {apply: embedLayerNorm, varying: first | second | 1<<7 | 1<<8},
 		"RotaryEmbedding":            {apply: rotary, varying: all},
+		"ms:RotaryEmbedding":         {apply: rotaryByPosition, varying: first | second},
+		"ms:GroupQueryAttention":     {apply: groupQueryAttention, varying: all},
 	}
 }
 
@@ -200,5 +202,13 @@ func rotary(c *call) {
 	if c.has(3) {
 		c.inStep(c.in[3].axes, steps)
 	}
+	c.emit(&value{typ: x.typ, axes: x.axes, facts: known(c.cellsOf(x).each(blend))})
+}
+
+// rotaryByPosition is for the com.microsoft operator, given a position for each token.
+func rotaryByPosition(c *call) {
+	x := c.in[0]
+	c.across(replaced(x.axes, x.rank()-2)[1:]...)
+	c.inStep(c.in[1].axes, []axis{x.axes[0], x.axes[x.rank()-2]})
 	c.emit(&value{typ: x.typ, axes: x.axes, facts: known(c.cellsOf(x).each(blend))})
 }

@@ -26,6 +26,9 @@ func (c *call) run() error {
 	err := catch(c, func() {
 		c.admit(r)
 		r.apply(c)
+		if c.provesSteps() {
+			c.checkOrderBlind()
+		}
 		c.finish()
 	})
 	if err != nil && !r.strict && !slices.ContainsFunc(c.in, func(v *value) bool { return v != nil && !v.invariant() }) {

@@ -85,7 +85,7 @@ func elementwise(typ tensor.Type, each func(span.Span) span.Span, combine func(a
 		if c.attribute("broadcast") != nil && c.attribute("axis") != nil {
 			c.refuse("broadcasts as opsets below 7 did", "convert the model to a newer opset")
 		}
-		if test := c.testEmptiness(); test != nil {
+		if test := cmp.Or(c.testEmptiness(), c.compareWithLast()); test != nil {
 			c.emit(test)
 			return
 		}

@@ -48,6 +48,7 @@ type prover struct {
 	plan       layout.Layout
 	mask       int     // the input taken for the mask, or noMask
 	shapes     [][]int // if set, gives the sizes of the inputs' dynamic axes
+	pasts      []int   // the inputs of a decoder's cache, in the proof of its steps
 	symbols    symbolTable
 	path       path
 	tables     map[*onnxfile.Tensor][3]span.Span // the triangles that any walk has read
@@ -163,6 +164,9 @@ func (p *prover) walk() error {
 // tied: equal names do not bind a request to equal sizes.
 func (p *prover) input(i int) (*value, error) {
 	spec, place := p.Inputs[i], p.plan.Inputs[i]
+	if slices.Contains(p.pasts, i) {
+		return p.past(i), nil
+	}
 	if spec.AnyRank && place.Batch != layout.Shared {
 		return nil, fmt.Errorf("input %q declares no shape; export the model with one, or %s", spec.Name, CureTrust)
 	}

@@ -18,6 +18,7 @@ type ramp struct {
 	slot   int  // of the padded axis, for an element's own position
 	loose  bool // the offset is any real position of the row
 	shift  int64
+	moves  bool // that position is not the one that the element has alone: see steps.go
 
 	// columns, if set, are the tensors that were joined on the last axis, and all else is unset.
 	columns []*value

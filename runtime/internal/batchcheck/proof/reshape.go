@@ -263,6 +263,9 @@ func freeSlot(others []axis) int {
 }
 
 func (c *call) concat(parts []*value, at int) *value {
+	if len(parts) == 2 && parts[0].axes[at].size == cached {
+		return c.appended(parts[0], parts[1], at)
+	}
 	if slices.ContainsFunc(parts, func(v *value) bool { return v.axes[at].varies() }) {
 		return c.stack(parts, at)
 	}

@@ -16,6 +16,7 @@ type size struct {
 
 // Only the symbols below firstSymbol differ between a request alone and in company.
 const (
+	cachedSymbol   = 'A'
 	rowsSymbol     = 'B'
 	lengthSymbol   = 'L'
 	firstSelection = 0x100 // of the numbers of rows in a selection
@@ -27,6 +28,8 @@ var (
 	one    = size{factor: 1}
 	rows   = size{1, string(rowsSymbol)}
 	length = size{1, string(lengthSymbol)}
+	// cached is the padded length less the new token, in a decoder's step.
+	cached = size{1, string(cachedSymbol)}
 	// unknown is any number that does not vary, perhaps negative or fractional. It is
 	// an element of a value, never the size of an axis.
 	unknown = size{0, "?"}
@@ -57,7 +60,7 @@ func (s size) positive() bool {
 	return s.factor > 0 && strings.Trim(s.symbols, rows.symbols+length.symbols) == ""
 }
 
-func (s size) varies() bool { return s.hasRows() || s.has(length) }
+func (s size) varies() bool { return s.hasRows() || s.has(length) || s.has(cached) }
 
 // countable reports whether s is known not to be negative.
 func (s size) countable() bool { return s != unknown && s.factor >= 0 }

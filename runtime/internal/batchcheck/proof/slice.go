@@ -23,7 +23,7 @@ const maxNeededLength = 32
 
 // prefix describes v once only positions below n of its padded axis a are left.
 func (c *call) prefix(v *value, a axis, n int) *facts {
-	if a.size != length || n > maxNeededLength {
+	if a.size != length || n > maxNeededLength || c.provesSteps() {
 		c.refuseAlong("picks from", a)
 	}
 	c.plan.MinPadLength = max(c.plan.MinPadLength, n)
@@ -33,6 +33,9 @@ func (c *call) prefix(v *value, a axis, n int) *facts {
 // endsWithTable keeps padded runs within a table that the node cuts to the padded length. Beyond
 // that the cut would be shorter than the length, which need not fail the run.
 func (c *call) endsWithTable(table axis) {
+	if c.provesSteps() {
+		c.refuseOrder()
+	}
 	n, fixed := table.size.constant()
 	if !fixed || n == 0 {
 		c.refuse("cuts a table that may be shorter than the padded length", "export the model with a table of fixed size")

@@ -107,8 +107,15 @@ func countUp(c *call) {
 		c.emit(out)
 		return
 	}
+	if start == cached && limit == length && step == one { // The position of a step's new token.
+		c.emit(measures([]size{cached}, axisOf(one)))
+		return
+	}
 	if start == (size{}) && step == one && limit.countable() && (!limit.varies() || limit == length) {
 		out.axes, out.ramp, out.facts = axesOf(limit), offsetsBelow(limit), known(uniform(span.Count))
+		if limit == length {
+			out.ramp.moves = c.provesSteps()
+		}
 		if n, ok := limit.constant(); ok && n <= maxTerms {
 			for i := range n {
 				out.terms = append(out.terms, number(i))

@@ -76,6 +76,10 @@ func (c *call) binaryTerm(op string, a, b size) size {
 		return a.times(b)
 	case aFixed && bFixed && f != nil && -limit < min(x, y) && max(x, y) < limit:
 		return f(x, y)
+	case op == "Add" && (a == cached && b == one || a == one && b == cached):
+		return length
+	case op == "Sub" && a == length && b == one && c.provesSteps():
+		return cached
 	case op == "Equal" && a == b:
 		return one
 	case op == "Equal" && a.countable() != b.countable(), op == "Sub" && a == b:

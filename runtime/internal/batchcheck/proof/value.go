@@ -120,7 +120,7 @@ func (v *value) varies() bool {
 
 // leaks reports whether v's elements tell how requests were grouped or padded.
 func (v *value) leaks() bool {
-	return slices.ContainsFunc(v.terms, size.varies) || v.ramp.countsRows() || v.emptiness != nil
+	return slices.ContainsFunc(v.terms, size.varies) || v.ramp.countsRows() || v.ramp != nil && v.ramp.moves || v.emptiness != nil
 }
 
 func (v *value) invariant() bool { return !v.varies() && !v.leaks() }
@@ -131,6 +131,8 @@ func (v *value) leak() string {
 	switch {
 	case v.ramp.countsRows():
 		what = "each row's position in the batch"
+	case v.ramp != nil && v.ramp.moves:
+		what = "each token's place in the padded cache"
 	case v.emptiness != nil:
 		what = "a test of all rows"
 	case slices.ContainsFunc(v.terms, size.hasRows):
