@@ -22,11 +22,21 @@ var checkModes = map[Batching]batchcheck.Mode{BatchAuto: batchcheck.Auto, BatchO
 
 // decideBatching runs the batching check on the first device, and warms the others.
 func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Model) error {
-	cfg := &m.config
+	planned, err := v.planState(m.config)
+	if err != nil {
+		return err
+	}
+	cfg := &planned
 	var deviceFault error // The check takes any failed run for a bad guess.
 	question := batchcheck.Question{
 		File: file.File(), Constant: file.Constant, Inputs: v.inputs.specs, Outputs: v.outputs.specs,
 		Mode: checkModes[cfg.Batching], BatchAxes: cfg.BatchAxes, PadAxis: cfg.PadAxis, NoPadding: cfg.NoPadding, Example: cfg.Example,
+	}
+	if v.decoding != nil {
+		if err := v.decideSteps(ctx, question); err != nil {
+			return err
+		}
+		question.Mode = batchcheck.Off
 	}
 	verdict, err := batchcheck.Check(ctx, question, func(ctx context.Context, inputs tensor.List) (tensor.List, error) {
 		outputs, err := v.runOnce(ctx, v.placements[0], inputs)
@@ -38,7 +48,10 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 	if err = cmp.Or(deviceFault, err); err != nil {
 		return err
 	}
-	v.layout, v.reason, v.notPadded = verdict.Layout, verdict.Reason, verdict.NotPadded
+	v.layout, v.notPadded = verdict.Layout, verdict.NotPadded
+	if v.decoding == nil {
+		v.reason = verdict.Reason
+	}
 	if v.layout.FixedRows > 0 {
 		v.inputs.freeAxes = v.layout.Inputs
 	}
@@ -70,7 +83,7 @@ func (m *Model) reportBatching(v, old *version) {
 	}
 	switch {
 	case m.config.Batching == BatchOff:
-	case was.Batched && !is.Batched:
+	case old != nil && old.batched() && !v.batched():
 		m.logger.Warn("the reloaded model is no longer batched", "reason", v.reason)
 	case was.Padded && !is.Padded:
 		m.logger.Warn("the reloaded model is no longer padded", "reason", cmp.Or(v.notPadded, "no input has a named axis to pad"))

@@ -50,6 +50,7 @@ const (
 	alwaysWait                     // even under RejectWhenFull
 	onlyIfRoom                     // else the bare ErrQueueFull, uncounted: the caller tries again
 	fillOutputs                    // the caller gives the outputs
+	inSequence                     // the call has its version already
 )
 
 var errNilContext = invalid("the context is nil; pass context.Background()")
@@ -93,7 +94,9 @@ func (c *call) start(ctx context.Context, inputs []tensor.Tensor, how route) err
 		c.startSpan(ctx, how)
 	}
 	for {
-		c.version = m.current.Load()
+		if how&inSequence == 0 {
+			c.version = m.current.Load()
+		}
 		err := c.enter(inputs, how)
 		switch {
 		case err == nil:
@@ -104,7 +107,7 @@ func (c *call) start(ctx context.Context, inputs []tensor.Tensor, how route) err
 			}
 			err = c.version.explainFull()
 		case errors.Is(err, ErrClosed):
-			if m.current.Load() != c.version {
+			if how&inSequence == 0 && m.current.Load() != c.version {
 				continue // Reload has replaced the version meanwhile.
 			}
 			err = m.refusal(c.version)
@@ -143,6 +146,10 @@ func (c *call) enter(inputs []tensor.Tensor, how route) error {
 // check puts the caller's tensors in the model's order, and classifies the request.
 func (c *call) check(inputs []tensor.Tensor, how route) (err error) {
 	v := c.version
+	if c.Step != nil { // Its sequence has checked and classified it.
+		c.checkedBy, c.Inputs, c.Into = nil, c.Inputs[:0], c.Into[:0]
+		return c.Ctx.Err()
+	}
 	if err = c.Ctx.Err(); err != nil {
 		return err
 	}

@@ -68,6 +68,7 @@ type ModelConfig struct {
 	Lanes int
 	// Threads is the number of intra-op threads of a run, at most 1,024. 0 means 1, and up to
 	// 16 for a heavy run that has the CPU to itself, through a second session on the same weights.
+	// A decoder gets up to 16 for every run, unless Lanes or BatchOff is set.
 	Threads int
 	// NoSpin has ORT's threads sleep at once after a run on several cores. Otherwise they look for
 	// work for 0.5 ms, which costs processor time and shortens the next run.
@@ -103,6 +104,17 @@ type ModelConfig struct {
 	MaxTokens int
 	// Example is a valid request, for the batching check and the warm-up, where one cannot be guessed.
 	Example tensor.List
+
+	// State names, for each input that a [Sequence] keeps, the output that feeds it at the next step. Its first
+	// dynamic axis is the batch axis, unless BatchAxes says otherwise. Example need not hold it. A decoder's
+	// cache is found without this.
+	State map[string]string
+	// MaxSequences bounds the sequences that are open at once. 0 admits them until their states take a quarter
+	// of the arena's cap, counting at least 512 tokens for a decoder's. The open ones grow into the rest.
+	MaxSequences int
+	// ContextLength is the most tokens of a decoder's sequence. 0 means as many as the graph's tables of
+	// positions hold, and no limit if it has none.
+	ContextLength int
 
 	// QueueSize bounds the requests that wait. 0 means 16,384; the limit is 4,194,303.
 	QueueSize int
@@ -150,12 +162,14 @@ func (c *ModelConfig) validate() error {
 	return cmp.Or(other, c.Session.validate(),
 		inRange("Lanes", c.Lanes, maxLanes), inRange("Threads", c.Threads, maxThreads),
 		inRange("MaxBatch", c.MaxBatch, maxBatch), inRange("MaxTokens", c.MaxTokens, 1<<30),
+		inRange("MaxSequences", c.MaxSequences, 1<<30), inRange("ContextLength", c.ContextLength, 1<<30),
 		inRange("QueueSize", c.QueueSize, sched.MaxQueueSize), inRange("QueueBytes", c.QueueBytes, sched.MaxQueueBytes))
 }
 
 // clone detaches the config from the caller's memory, since Reload reads it again.
 func (c ModelConfig) clone() ModelConfig {
 	c.Devices, c.Outputs, c.BatchAxes = slices.Clone(c.Devices), slices.Clone(c.Outputs), maps.Clone(c.BatchAxes)
+	c.State = maps.Clone(c.State)
 	if c.Example != nil {
 		c.Example = c.Example.Clone()
 	}

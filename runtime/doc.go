@@ -10,6 +10,9 @@
 //   - [Stream] turns a channel of requests into a channel of results.
 //   - [Model.Lease] lends out a lane's own buffers, so that nothing is copied.
 //
+// A model that carries state from step to step, such as a language model, is called through a
+// [Sequence], from [Model.OpenSequence].
+//
 // Every config's zero value is a good default. Everything is safe for concurrent
 // use, except one [Lease].
 package runtime

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -102,6 +103,7 @@ func (rt *Runtime) newModel(source session.Source, cfg ModelConfig) (*Model, err
 		return nil, errors.New(`PrecisionInt8 runs only on the CPU; set ModelConfig.Devices to "cpu", or use PrecisionExact with a float16 export`)
 	}
 	m := &Model{runtime: rt, tracer: rt.tracer, config: cfg.clone(), devices: devices, reloading: semaphore.NewWeighted(1), leases: map[*Lease]struct{}{}}
+	m.sequences, m.sequenceSlots = map[*Sequence]struct{}{}, semaphore.NewWeighted(cmp.Or(int64(cfg.MaxSequences), math.MaxInt64))
 	m.config.Name = rt.reserveName(cfg.Name, source.Path)
 	m.logger = rt.logger.With("model", m.config.Name)
 	m.wanted, m.giveUp = context.WithCancel(rt.wanted)

@@ -27,15 +27,17 @@ type Model struct {
 	current atomic.Pointer[version]
 	calls   sync.Pool // of *call
 
-	open       context.Context // ends when the model stops taking work
-	stopTaking context.CancelFunc
-	wanted     context.Context // ends when the accepted work is given up too
-	giveUp     context.CancelFunc
-	reloading  *semaphore.Weighted
-	drained    sync.Once
+	open          context.Context // ends when the model stops taking work
+	stopTaking    context.CancelFunc
+	wanted        context.Context // ends when the accepted work is given up too
+	giveUp        context.CancelFunc
+	reloading     *semaphore.Weighted
+	drained       sync.Once
+	sequenceSlots *semaphore.Weighted
 
-	mu     sync.Mutex // orders the end of open against new leases and versions
-	leases map[*Lease]struct{}
+	mu        sync.Mutex // orders the end of open against new leases, sequences and versions
+	leases    map[*Lease]struct{}
+	sequences map[*Sequence]struct{}
 
 	_        [64]byte // Callers read the fields above; lanes write the counters.
 	counters sched.Counters
@@ -61,7 +63,7 @@ func (m *Model) Inputs() []tensor.Spec {
 	if !m.loaded() {
 		return nil
 	}
-	return layout.CloneSpecs(m.current.Load().inputs.specs)
+	return layout.CloneSpecs(m.current.Load().inputs.shown())
 }
 
 // Outputs describes the outputs that a request returns, in their order.
@@ -90,7 +92,7 @@ func (m *Model) Metadata() Metadata {
 	return metadata
 }
 
-// Close refuses new requests, finishes the accepted ones, revokes leases and frees the
+// Close refuses new requests, finishes the accepted ones, revokes leases, ends sequences and frees the
 // model. It may be called more than once, and always waits until that is done.
 func (m *Model) Close() error {
 	if m.loaded() {
@@ -105,6 +107,9 @@ func (m *Model) refuseWork() {
 	defer m.mu.Unlock()
 	m.stopTaking()
 	m.current.Load().queue.Close()
+	for s := range m.sequences {
+		s.version.queue.Close()
+	}
 }
 
 func (m *Model) drain() {
@@ -113,10 +118,13 @@ func (m *Model) drain() {
 	defer m.reloading.Release(1)
 
 	m.mu.Lock()
-	leases := slices.Collect(maps.Keys(m.leases))
+	leases, sequences := slices.Collect(maps.Keys(m.leases)), slices.Collect(maps.Keys(m.sequences))
 	m.mu.Unlock()
 	for _, l := range leases {
 		l.revoke()
+	}
+	for _, s := range sequences {
+		_ = s.Close() // It cannot fail.
 	}
 	m.current.Load().retire()
 	m.service.stop()

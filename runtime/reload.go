@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ortlane/ortlane/runtime/internal/decoder"
 	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -14,8 +15,8 @@ var errEmptyPath = errors.New("the model's path is empty; give the path of an .o
 
 // Reload replaces the model by the file at path, with the same settings. It loads,
 // checks and warms the new version beside the old, switches, and returns when the old one
-// has finished its requests. No request fails or sees a mix of versions. A [Lease] keeps
-// its version until it is released.
+// has finished its requests. No request fails or sees a mix of versions. A [Lease] or
+// a [Sequence] keeps its version until it ends.
 //
 // The new version must take every request that the old one takes, and give outputs of
 // the same names, types and shapes. After an error the old version goes on serving.
@@ -61,8 +62,11 @@ func (m *Model) replace(ctx context.Context, source session.Source) error {
 	} else {
 		old = next
 	}
+	inUse := old.sequences.Load() > 0 // The last to close retires it.
 	m.mu.Unlock()
-	old.retire()
+	if !inUse {
+		old.retire()
+	}
 	return err
 }
 
@@ -88,6 +92,9 @@ func (v *version) checkOutputsRemain(next []tensor.Spec) error {
 // checkReplaces refuses a version that would break a caller of old.
 func (v *version) checkReplaces(old *version) error {
 	for i, was := range old.inputs.specs {
+		if was.Name == decoder.FirstLogit {
+			continue
+		}
 		at := v.inputs.index(was.Name)
 		if at < 0 {
 			return fmt.Errorf("the new version lacks input %v; %s", was, incompatibleCure)

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/runtime/internal/decoder"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -81,12 +82,17 @@ func (p *ports) unknown(name string) error {
 	return invalid("the model has no %s %q; it has %s", p.kind, name, p)
 }
 
+// shown leaves out the input that ortlane adds to a decoder.
+func (p *ports) shown() []tensor.Spec {
+	return slices.DeleteFunc(slices.Clone(p.specs), func(s tensor.Spec) bool { return s.Name == decoder.FirstLogit })
+}
+
 func (p *ports) String() string {
 	if len(p.specs) == 0 {
 		return "none"
 	}
-	described := make([]string, len(p.specs))
-	for i, spec := range p.specs {
+	described := make([]string, len(p.shown()))
+	for i, spec := range p.shown() {
 		described[i] = spec.String()
 	}
 	return strings.Join(described, ", ")
@@ -222,7 +228,7 @@ func span[E byte | string](data []E) (start, end uintptr) {
 // axis that the model names. They are not refused beforehand, because exporters
 // reuse names for unrelated axes and ORT runs such models.
 func (p *ports) explainMismatch(err error, arranged tensor.List) error {
-	if !errors.Is(err, ErrRunFailed) {
+	if !errors.Is(err, ErrRunFailed) || len(arranged) == 0 {
 		return err
 	}
 	type use struct {

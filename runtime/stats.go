@@ -50,6 +50,7 @@ type Stats struct {
 	Queued, QueuedBytes int
 
 	// Batched reports whether requests may share runs, and Padded whether those of unequal length do.
+	// For a decoder, they speak of its sequences' steps. Each piece of a prompt counts as a request.
 	Batched, Padded bool
 	// Reason says why they do not, and what would help.
 	Reason string
@@ -109,7 +110,7 @@ func (m *Model) Stats() Stats {
 		Succeeded: c.Succeeded.Load(), Failed: c.Failed.Load(), Cancelled: c.Cancelled.Load(), Rejected: c.Rejected.Load(),
 		Rows: c.Rows.Load(), Runs: c.Runs.Load(), FailedRuns: c.FailedRuns.Load(), WideRuns: c.WideRuns.Load(), Alone: c.Alone.Load(),
 		Padding: c.Padding.Load(), Positions: c.Positions.Load(), ComputeTime: time.Duration(c.ComputeNanos.Load()),
-		Batched: v.layout.Batched, Padded: v.layout.Padded, Reason: v.reason,
+		Batched: v.batched(), Padded: v.layout.Padded || v.decoding != nil && v.batched(), Reason: v.reason,
 		Lanes: v.lanes, MaxBatch: v.queue.MaxRows,
 		Bindings: c.Bindings.Load(), Restarts: c.Restarts.Load(), Reloads: m.reloads.Load(), WeightBytes: v.weightBytes, Int8Weights: v.int8Weights,
 	}

@@ -33,7 +33,7 @@ type Span interface {
 // TracedRequest describes a request to a [Tracer].
 type TracedRequest struct {
 	Model  string
-	Method string // "Infer", "InferInto", "Submit" or "Stream"
+	Method string // "Infer", "InferInto", "Submit", "Stream" or "Step"
 }
 
 // TracedBatch describes a batch to a [Tracer]. A request with more than MaxBatch rows
@@ -79,6 +79,8 @@ func (how route) method() string {
 	switch {
 	case how&(onlyIfRoom|alwaysWait) != 0:
 		return "Stream"
+	case how&inSequence != 0:
+		return "Step"
 	case how&copyInputs != 0:
 		return "Submit"
 	case how&fillOutputs != 0:

@@ -32,6 +32,11 @@ type version struct {
 	int8Weights     int64
 	trials          []trial // while it loads
 
+	state      statePlan
+	decoding   *decoding    // nil unless it is a decoder
+	notStepped error        // says why it has no sequences
+	sequences  atomic.Int64 // that are open; changed under the model's lock
+
 	queue      *sched.Queue
 	placements []*device.Placement
 	lanes      int
@@ -60,7 +65,8 @@ func (m *Model) loadVersion(ctx context.Context, source session.Source, old *ver
 
 func (v *version) load(ctx context.Context, m *Model, file *session.Model, old *version) error {
 	v.weightBytes, v.int8Weights = file.WeightBytes(), file.Quantized().Weights
-	wanted := m.config.Outputs
+	v.findDecoder(&m.config, file)
+	wanted := m.config.withStateOutputs(m.config.Outputs)
 	if old != nil {
 		wanted = nil
 		for _, spec := range old.outputs.specs {
@@ -111,6 +117,7 @@ func (v *version) place(ctx context.Context, m *Model, file *session.Model, outp
 		loading.Go(func() (err error) {
 			v.placements[i], err = s.Load(ctx, file, device.LoadConfig{
 				Threads: cfg.Threads, Lanes: cfg.Lanes, NoSpin: cfg.NoSpin, Graph: graph, Configure: cfg.Session.apply, Logger: m.logger, Wanted: m.wanted,
+				FewLanes: v.decoding != nil && cfg.Batching != BatchOff,
 				MayWiden: cfg.Threads == 0 && len(cfg.Session.Providers) == 0 && cfg.Session.ProfilePrefix == "",
 				Lane:     lane.Config{Outputs: outputs, MaxRunTime: cfg.MaxRunTime},
 			})
@@ -136,8 +143,13 @@ func (v *version) readSignature(wanted []string) error {
 	return err
 }
 
+// batched reports whether requests may share runs or, for a decoder, steps.
+func (v *version) batched() bool {
+	return v.layout.Batched || v.decoding != nil && v.decoding.plan.Shared
+}
+
 func (v *version) maxRows(cfg *ModelConfig) int {
-	if !v.layout.Batched {
+	if !v.batched() {
 		return 1
 	}
 	return cmp.Or(v.layout.FixedRows, cfg.MaxBatch, defaultMaxBatch)

@@ -168,11 +168,19 @@ func (b *Allocation) MemoryInfo() MemoryInfo { return b.memory }
 
 // NewValue returns a tensor over the start of the block, which it keeps alive.
 func (b *Allocation) NewValue(typ tensor.Type, shape ...int) (*Value, error) {
+	return b.NewValueAt(0, typ, shape...)
+}
+
+// NewValueAt is [Allocation.NewValue] for the block's bytes from offset on.
+func (b *Allocation) NewValueAt(offset int, typ tensor.Type, shape ...int) (*Value, error) {
 	if err := acquire(b); err != nil {
 		return nil, err
 	}
 	defer b.release()
-	return wrap(b.data, b.size, b.memory, typ, shape, &b.lifetime)
+	if offset < 0 || offset > b.size {
+		return nil, fmt.Errorf("offset %d lies outside the block's %d bytes", offset, b.size)
+	}
+	return wrap(unsafe.Add(b.data, offset), b.size-offset, b.memory, typ, shape, &b.lifetime)
 }
 
 // Close frees the block once the values over it are released.

@@ -4,6 +4,7 @@ package cgo
 import "C"
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"sync"
@@ -121,27 +122,67 @@ func (s *CUDAStream) copy(device *Allocation, host *StagingBuffer, size int, dir
 		return err
 	}
 	defer s.release()
-	if err := acquire(device); err != nil {
+	to, err := s.hold(device, 0, size)
+	if err != nil {
 		return err
 	}
-	s.copied = append(s.copied, &device.lifetime)
 	if err := acquire(host); err != nil {
 		return err
 	}
 	s.copied = append(s.copied, &host.lifetime)
 	switch {
-	case device.memory.HostAccessible() || device.memory.VendorID != vendorNVIDIA:
-		return fmt.Errorf("the allocation is in %v, and not on a CUDA device", device.memory)
-	case size < 0 || size > min(device.size, len(host.pages)):
-		return fmt.Errorf("cannot copy %d bytes between %d on the device and %d on the host", size, device.size, len(host.pages))
+	case size > len(host.pages):
+		return fmt.Errorf("cannot copy %d bytes of the %d on the host", size, len(host.pages))
 	case size == 0:
 		return nil
 	}
-	to, from := C.uintptr_t(uintptr(device.data)), C.uintptr_t(uintptr(host.start()))
+	from := C.uintptr_t(uintptr(host.start()))
 	if direction == C.CUDART_TO_HOST {
 		to, from = from, to
 	}
 	return s.cuda.check(C.cudart_copy(s.cuda.table, to, from, C.size_t(size), direction, s.ptr))
+}
+
+// Copy starts a copy of size bytes within the device, between stretches that do not overlap.
+func (s *CUDAStream) Copy(to *Allocation, toOffset int, from *Allocation, fromOffset, size int) error {
+	if err := acquire(s); err != nil {
+		return err
+	}
+	defer s.release()
+	target, toErr := s.hold(to, toOffset, size)
+	source, fromErr := s.hold(from, fromOffset, size)
+	if err := cmp.Or(toErr, fromErr); err != nil || size == 0 {
+		return err
+	}
+	return s.cuda.check(C.cudart_copy(s.cuda.table, target, source, C.size_t(size), C.CUDART_WITHIN_DEVICE, s.ptr))
+}
+
+// Clear starts to set size bytes on the device to zero.
+func (s *CUDAStream) Clear(device *Allocation, offset, size int) error {
+	if err := acquire(s); err != nil {
+		return err
+	}
+	defer s.release()
+	at, err := s.hold(device, offset, size)
+	if err != nil || size == 0 {
+		return err
+	}
+	return s.cuda.check(C.cudart_clear(s.cuda.table, at, C.size_t(size), s.ptr))
+}
+
+// hold keeps an allocation alive until the next wait, and returns the address of a stretch of it.
+func (s *CUDAStream) hold(device *Allocation, offset, size int) (C.uintptr_t, error) {
+	if err := acquire(device); err != nil {
+		return 0, err
+	}
+	s.copied = append(s.copied, &device.lifetime)
+	switch {
+	case device.memory.HostAccessible() || device.memory.VendorID != vendorNVIDIA:
+		return 0, fmt.Errorf("the allocation is in %v, and not on a CUDA device", device.memory)
+	case offset < 0 || size < 0 || size > device.size-offset:
+		return 0, fmt.Errorf("cannot copy %d bytes from %d on, of the %d on the device", size, offset, device.size)
+	}
+	return C.uintptr_t(uintptr(device.data) + uintptr(offset)), nil
 }
 
 // Wait returns when the stream's copies have ended.

@@ -24,6 +24,7 @@ typedef struct {
 enum {
   CUDART_TO_DEVICE = 1,
   CUDART_TO_HOST = 2,
+  CUDART_WITHIN_DEVICE = 3,
   CUDART_NON_BLOCKING = 1,
   CUDART_SPIN = 1,
   CUDART_SLEEP = 4,
@@ -48,6 +49,7 @@ enum {
   CALL(CUDART_STATUS, cudaStreamCreateWithFlags, cudart_stream*, unsigned int)                    \
   CALL(CUDART_STATUS, cudaStreamDestroy, cudart_stream)                                           \
   CALL(CUDART_STATUS, cudaStreamSynchronize, cudart_stream)                                       \
+  CALL(CUDART_STATUS, cudaMemsetAsync, void*, int, size_t, cudart_stream)                         \
   CALL(CUDART_STATUS, cudaMemcpyAsync, void*, const void*, size_t, CUDART_DIRECTION, cudart_stream)
 
 #endif

@@ -59,6 +59,9 @@ static inline int cudart_drain(cudart* c) {
 static inline int cudart_copy(cudart* c, uintptr_t to, uintptr_t from, size_t size, int direction, cudart_stream s) {
   return cudart_cleared(c, c->cudaMemcpyAsync((void*)to, (const void*)from, size, direction, s));
 }
+static inline int cudart_clear(cudart* c, uintptr_t at, size_t size, cudart_stream s) {
+  return cudart_cleared(c, c->cudaMemsetAsync((void*)at, 0, size, s));
+}
 
 // Signal handlers, by platform.
 void cudart_save_signals(void);

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
 	"github.com/ortlane/ortlane/runtime/internal/session"
 	"github.com/ortlane/ortlane/runtime/lane"
@@ -44,6 +45,9 @@ func (f *Fallback) Needed(inputs tensor.List) bool {
 	return slices.ContainsFunc(inputs, func(t tensor.Tensor) bool { return t.Type() > tensor.Undefined && t.Len() == 0 })
 }
 
+// GuardsEmptyInputs reports whether an empty input must not reach the main session.
+func (f *Fallback) GuardsEmptyInputs() bool { return f.guardsEmptyInputs }
+
 // Ready reports whether the session has been built.
 func (f *Fallback) Ready() bool {
 	f.mu.Lock()
@@ -54,17 +58,26 @@ func (f *Fallback) Ready() bool {
 // Await starts the session's build if need be, and waits until that or ctx ends.
 func (f *Fallback) Await(ctx context.Context) { f.latestBuild().await(ctx) }
 
-// Run runs inputs, which are in the model's order, on a lane that is used once. The caller holds a run's cores.
-func (f *Fallback) Run(ctx context.Context, inputs tensor.List) (tensor.List, error) {
+// Run runs inputs, which are in the model's order. The caller holds a run's cores.
+func (f *Fallback) Run(ctx context.Context, inputs tensor.List) (outputs tensor.List, err error) {
+	err = f.OnLane(ctx, func(l executor.Lane) (err error) {
+		outputs, err = l.RunOn(ctx, inputs, nil)
+		return err
+	})
+	return outputs, err
+}
+
+// OnLane calls use with a lane that is used once.
+func (f *Fallback) OnLane(ctx context.Context, use func(executor.Lane) error) error {
 	p, b := f.placement, f.latestBuild()
 	b.await(ctx)
 	switch {
 	case !b.ended():
-		return nil, ctx.Err()
+		return ctx.Err()
 	case b.err != nil && p.config.Wanted.Err() != nil:
-		return nil, lane.ErrClosed
+		return lane.ErrClosed
 	case b.err != nil:
-		return nil, fmt.Errorf("building the session for requests with empty tensors or NaN: %w", b.err)
+		return fmt.Errorf("building the session for requests with empty tensors or NaN: %w", b.err)
 	}
 	var l *lane.Lane
 	err := p.supervisor.ask(func() (err error) {
@@ -72,10 +85,10 @@ func (f *Fallback) Run(ctx context.Context, inputs tensor.List) (tensor.List, er
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer p.supervisor.tell(func() { p.closeLane(l) })
-	return l.RunOn(ctx, inputs, nil)
+	return use(l)
 }
 
 // latestBuild starts one unless the last is under way or has succeeded. It outlasts a

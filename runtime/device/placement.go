@@ -25,6 +25,7 @@ import (
 type LoadConfig struct {
 	Threads   int         // of a run; 0 for the device's choice
 	Lanes     int         // 0 for the device's choice
+	FewLanes  bool        // the device's choice is many threads for each run, since a run mostly reads weights
 	MayWiden  bool        // a heavy run on an idle device may use more threads, through a second session
 	NoSpin    bool        // ORT's threads sleep at once
 	Graph     guard.Graph // the main one
@@ -71,6 +72,10 @@ type Placement struct {
 
 // Load builds a session for model. The result must be unloaded.
 func (s *Supervisor) Load(ctx context.Context, model *session.Model, cfg LoadConfig) (*Placement, error) {
+	if cfg.FewLanes && cfg.Threads == 0 && cfg.Lanes == 0 && !s.OnGPU() {
+		lanes := (s.cores.Total() + maxWideThreads - 1) / maxWideThreads
+		cfg.Threads, cfg.MayWiden = s.cores.Total()/lanes, false
+	}
 	cfg.Threads = cmp.Or(cfg.Threads, 1)
 	var needs cudamodel.Needs
 	if s.OnGPU() {

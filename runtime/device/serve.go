@@ -106,7 +106,7 @@ func (p *Placement) startLane(slot *slot) {
 func (p *Placement) newRunner(l *lane.Lane, cores *sched.Share) sched.Runner {
 	queue := p.service.Queue
 	cfg := executor.Config{
-		Layout: queue.Layout, Counters: queue.Counters, Cores: cores, Arena: p.arena, Fallback: p.fallback, DirectBytes: directBytes,
+		Layout: queue.Layout, Counters: queue.Counters, Cores: cores, Costs: &p.costs, Arena: p.arena, Fallback: p.fallback, DirectBytes: directBytes,
 	}
 	if p.supervisor.OnGPU() {
 		p.tuneForGPU(&cfg)

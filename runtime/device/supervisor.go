@@ -15,6 +15,7 @@ import (
 	"github.com/ortlane/ortlane/bindings/cgo"
 	"github.com/ortlane/ortlane/runtime/alloc"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
+	"github.com/ortlane/ortlane/runtime/internal/kvcache"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
 )
 
@@ -37,6 +38,7 @@ type Supervisor struct {
 	// The supervisor's goroutine opens and closes the arena; any may read its counters.
 	arena      *alloc.SharedArena
 	arenaLimit int64
+	sequences  *kvcache.Budget
 
 	// Owned by the supervisor's goroutine.
 	env        *cgo.Env
@@ -133,7 +135,7 @@ func (s *Supervisor) open(library *cgo.Library) (err error) {
 		return err
 	}
 	stats, err := s.arena.Stats()
-	s.arenaLimit = stats.Limit
+	s.arenaLimit, s.sequences = stats.Limit, kvcache.NewBudget(stats.Limit)
 	return err
 }
 

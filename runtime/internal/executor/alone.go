@@ -13,12 +13,15 @@ import (
 
 // Fallback runs single requests on a model's fallback graph: see package guard.
 type Fallback interface {
-	// Needed reports whether inputs must not reach the lane.
+	// Needed reports whether inputs must not reach the lane, as any empty one must not under GuardsEmptyInputs.
 	Needed(inputs tensor.List) bool
+	GuardsEmptyInputs() bool
 	// Ready reports whether Run would start at once, and Await waits for that.
 	Ready() bool
 	Await(ctx context.Context)
 	Run(ctx context.Context, inputs tensor.List) (tensor.List, error)
+	// OnLane calls use with a lane of the fallback graph.
+	OnLane(ctx context.Context, use func(Lane) error) error
 }
 
 // RunAlone runs inputs on l, or on fallback if they need that.
@@ -34,11 +37,8 @@ func RunAlone(ctx context.Context, l Lane, fallback Fallback, inputs tensor.List
 
 // runOnFallback follows a lone request's run that has tripped.
 func (e *Executor) runOnFallback(batch sched.Batch) error {
-	if !e.Fallback.Ready() {
-		e.withoutCores(batch, e.Fallback.Await)
-		if len(batch.Live()) == 0 {
-			return nil
-		}
+	if !e.awaitFallback(batch) {
+		return nil
 	}
 	r := batch[0]
 	if e.Layout.FixedRows > 0 && !r.Whole {
@@ -49,6 +49,15 @@ func (e *Executor) runOnFallback(batch sched.Batch) error {
 		return nil
 	}
 	return e.runFilled(batch, 0, e.Fallback.Run)
+}
+
+// awaitFallback reports whether a lone request's caller is still there once the fallback is ready.
+func (e *Executor) awaitFallback(batch sched.Batch) bool {
+	if e.Fallback.Ready() {
+		return true
+	}
+	e.withoutCores(batch, e.Fallback.Await)
+	return len(batch.Live()) > 0
 }
 
 // maxFillerElements bounds a made-up input, since a request without rows can claim any width for free.

@@ -11,6 +11,7 @@ import (
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
 	"github.com/ortlane/ortlane/runtime/internal/guard"
+	"github.com/ortlane/ortlane/runtime/internal/kvcache"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/lane"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -24,6 +25,7 @@ type Lane interface {
 	TakeOutputs() tensor.List
 	RunOn(ctx context.Context, inputs, outputs tensor.List) (tensor.List, error)
 	Stats() lane.Stats
+	kvcache.Lane
 }
 
 // Config says how an executor runs its batches.
@@ -31,6 +33,7 @@ type Config struct {
 	Layout   *layout.Layout
 	Counters *sched.Counters
 	Cores    *sched.Share
+	Costs    *sched.Costs // tells the lane's device from the model's others
 	Arena    *Arena
 	Fallback Fallback
 	// DirectBytes is the size from which a request that runs alone is not staged.
@@ -64,7 +67,7 @@ func New(l Lane, cfg Config) *Executor { return &Executor{Config: cfg, lane: l} 
 
 // Run finishes every request of batch, even if the lane panics.
 func (e *Executor) Run(batch sched.Batch) sched.Outcome {
-	e.attempts, e.outcome.Typical = 0, false
+	e.attempts, e.outcome.Typical, e.outcome.Preparing = 0, false, 0
 	if recovered := catch.Panic(func() { e.solve(batch) }); recovered != nil {
 		e.outcome.Fault = recovered.AsError()
 		batch.FailAll(fmt.Errorf("%w: the lane panicked (%v) and is being replaced; try again", sched.ErrUnavailable, recovered.Value))
@@ -145,6 +148,9 @@ func (e *Executor) attempt(batch sched.Batch) error {
 	}
 	e.attempts++
 	e.lengthened = false
+	if batch[0].Step != nil {
+		return e.attemptSteps(batch)
+	}
 	err := guard.ErrTripped
 	if !e.Fallback.Needed(batch[0].Inputs) { // All of a batch have the same empty axes.
 		err = e.runOnLane(batch)

@@ -20,10 +20,9 @@ type block struct {
 	users   int // those, the caches that lie here, and a run
 
 	// mu is held for a run. A cache moves only to a higher class or a private block, so two blocks are always locked in that order.
-	mu            sync.Mutex
-	rows          rows
-	slots         []slot
-	past, present *lane.Memory // a run's copies, unless the plan is in place
+	mu    sync.Mutex
+	rows  rows
+	slots []slot
 }
 
 // slot says what a row holds.
@@ -62,10 +61,10 @@ func (b *block) admit(l Lane, steps []*Step) error {
 			arrivals = append(arrivals, s)
 		}
 	}
-	count := max(owners+len(arrivals), b.members)
+	members := b.members
 	p.mu.Unlock()
 
-	if err := b.resize(l, count, p.capacity(tokens)); err != nil {
+	if err := b.resize(l, owners+len(arrivals), members, p.capacity(tokens)); err != nil {
 		return err
 	}
 	for _, s := range arrivals {
@@ -77,11 +76,15 @@ func (b *block) admit(l Lane, steps []*Step) error {
 }
 
 // resize replaces the block's memory if it is too small for so many caches, or far too large.
-func (b *block) resize(l Lane, count, capacity int) error {
-	if count > 2 && b.pool.InPlace {
-		count++ // Two rows change places by way of a third.
+// The new memory also has rows for the members that are yet to come.
+func (b *block) resize(l Lane, caches, members, capacity int) error {
+	rowsFor := func(caches int) int {
+		if caches > 2 && b.pool.InPlace {
+			return caches + 1 // Two caches change places by way of a third row.
+		}
+		return caches
 	}
-	fits := count <= b.rows.count && capacity <= b.rows.capacity
+	fits, count := rowsFor(caches) <= b.rows.count && capacity <= b.rows.capacity, rowsFor(max(caches, members))
 	if fits && oversized*count*capacity >= b.rows.count*b.rows.capacity {
 		return nil
 	}
@@ -165,7 +168,9 @@ func (b *block) move(l Lane, to, from int) error {
 
 // gather brings the steps' caches into adjacent rows with few moves, and returns the first of those.
 func (b *block) gather(l Lane, steps []*Step) (first int, err error) {
-	wanted := func(s slot) bool { return slices.ContainsFunc(steps, func(step *Step) bool { return step.cache == s.owner }) }
+	wanted := func(s slot) bool {
+		return slices.ContainsFunc(steps, func(step *Step) bool { return step.cache == s.owner })
+	}
 	moves := make([]int, len(b.slots)) // that each row would take
 	for row, s := range b.slots {
 		switch {

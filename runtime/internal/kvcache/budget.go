@@ -11,10 +11,10 @@ import (
 // Budget counts the bytes that open sequences have claimed, and keeps new ones out while there is no room.
 // The open ones are never held back: they grow into the rest of the arena.
 type Budget struct {
-	limit int64
+	limit   int64
 	waiters atomic.Int64
-	first *semaphore.Weighted // held by the waiter whose turn it is
-	freed chan struct{}       // tells that one to look again
+	first   *semaphore.Weighted // held by the waiter whose turn it is
+	freed   chan struct{}       // tells that one to look again
 
 	mu      sync.Mutex
 	claimed int64

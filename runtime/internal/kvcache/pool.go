@@ -181,8 +181,6 @@ func (p *Pool) release(b *block) (freed bool) {
 	}
 	p.blocks = slices.DeleteFunc(p.blocks, func(other *block) bool { return other == b })
 	b.rows.memory.Close()
-	b.past.Close()
-	b.present.Close()
 	return true
 }
 

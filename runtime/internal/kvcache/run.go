@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"time"
 
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/internal/decoder"
@@ -26,12 +27,12 @@ var ErrElsewhere = errors.New("the device that holds the sequence's cache has no
 
 // Run runs steps of one cohort and of equal tokens, and returns each one's logits for its last position.
 // It calls started, unless it fails before, once it no longer reads the steps. Whatever happens, the
-// tokens before each step stay as they were.
-func Run(ctx context.Context, l Lane, device *sched.Costs, steps []*Step, started func()) (tensor.List, error) {
-	b := steps[0].block
+// tokens before each step stay as they were. moving is the time that it spent on making room for them.
+func Run(ctx context.Context, l Lane, device *sched.Costs, steps []*Step, started func()) (logits tensor.List, moving time.Duration, err error) {
+	b, start := steps[0].block, time.Now()
 	p := b.pool
 	if device != p.device.Costs {
-		return nil, ErrElsewhere
+		return nil, 0, ErrElsewhere
 	}
 	p.mu.Lock()
 	b.users++
@@ -44,26 +45,32 @@ func Run(ctx context.Context, l Lane, device *sched.Costs, steps []*Step, starte
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err := b.admit(l, steps); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
+	moving = time.Since(start)
 
 	r := run{block: b, tokens: len(steps[0].ids), order: make([]int, len(steps))}
 	for _, s := range steps {
 		r.longest = max(r.longest, s.past)
 	}
+	defer func() {
+		for _, memory := range r.scratch {
+			memory.Close()
+		}
+	}()
 	bind := r.bindCopies
 	if p.InPlace {
 		bind = r.bindInPlace
 	}
 	if err := bind(l, steps); err != nil {
-		return nil, err
+		return nil, moving, err
 	}
 	r.Inputs, r.Output, r.Read = r.inputs(steps), decoder.Logits, r.cutLogits
 	started()
 	if err := l.RunResident(ctx, r.ResidentRun); err != nil {
-		return nil, err
+		return nil, moving, err
 	}
-	return r.logits, l.Transfer(r.afterwards)
+	return r.logits, moving, l.Transfer(r.afterwards)
 }
 
 // run is one call of the model on a block.
@@ -73,6 +80,7 @@ type run struct {
 	tokens     int   // of each step
 	longest    int   // of their pasts
 	order      []int // the row of each step in the run
+	scratch    []*lane.Memory
 	afterwards transfers
 	logits     tensor.List // by step
 }
@@ -103,13 +111,16 @@ func (r *run) bindInPlace(l Lane, steps []*Step) error {
 }
 
 // bindCopies gives the model a copy of the caches, padded on the left, and plans to keep what it appends.
-func (r *run) bindCopies(l Lane, steps []*Step) error {
+func (r *run) bindCopies(l Lane, steps []*Step) (err error) {
 	past := rows{tensors: r.pool.Cache, count: len(steps), capacity: r.longest}
 	present := rows{tensors: r.pool.Cache, count: len(steps), capacity: r.longest + r.tokens}
-	if err := errors.Join(fitScratch(l, &r.past, past.bytes()), fitScratch(l, &r.present, present.bytes())); err != nil {
-		return err
+	for _, copies := range []*rows{&past, &present} {
+		// With few sizes, the arena can give the next run the same memory.
+		if copies.memory, err = l.NewMemory(1 << bits.Len(uint(copies.bytes()))); err != nil {
+			return err
+		}
+		r.scratch = append(r.scratch, copies.memory)
 	}
-	past.memory, present.memory = r.past, r.present
 	var before transfers
 	for i, s := range steps {
 		row, padding := r.rowOf(s.cache), r.longest-s.past
@@ -120,16 +131,6 @@ func (r *run) bindCopies(l Lane, steps []*Step) error {
 	}
 	r.ResidentInputs, r.ResidentOutputs = past.residents(0, len(steps), pastName), present.residents(0, len(steps), presentName)
 	return l.Transfer(before)
-}
-
-// fitScratch replaces memory that is too small, or far too large. Its sizes are few, so the arena can use them again.
-func fitScratch(l Lane, memory **lane.Memory, bytes int) (err error) {
-	if size := (*memory).Len(); *memory != nil && bytes <= size && size <= max(oversized*oversized*bytes, 1<<26) {
-		return nil
-	}
-	(*memory).Close()
-	*memory, err = l.NewMemory(1 << bits.Len(uint(bytes)))
-	return err
 }
 
 // inputs returns all but the cache.

@@ -100,7 +100,7 @@ func (w *Worker) gainingSize() int {
 
 // alone reports whether r does better in a run of its own than with company.
 func (w *Worker) alone(r *Request) bool {
-	if r.Whole || !w.Limits.Frugal {
+	if r.Whole || !w.Limits.Frugal || r.cohort != nil {
 		return r.Whole
 	}
 	cost := w.Costs.at(r.size)
@@ -162,9 +162,13 @@ func (d *draft) timeLeft(r *Request) time.Duration {
 func (w *Worker) form(g *group) {
 	q := w.queue
 	var d draft
-	if g.head.uncut() != nil {
+	switch {
+	case g.head.uncut() != nil:
 		w.takePart(&d, g)
-	} else {
+	case g.head.cohort != nil:
+		w.planSteps(&d, g)
+		w.fill(&d, g)
+	default:
 		w.plan(&d, g)
 		w.fill(&d, g)
 	}
@@ -246,7 +250,7 @@ func (w *Worker) joins(d *draft, r *Request) bool {
 func (w *Worker) fits(d *draft, rows int, r *Request) bool {
 	rows += d.rows
 	return rows <= d.maxRows && rows*max(d.rowSize, r.rowSize) <= d.maxSize &&
-		(w.Limits.Positions == 0 || rows*max(d.length, r.Length) <= w.Limits.Positions)
+		(w.Limits.Positions == 0 || r.cohort != nil || rows*max(d.length, r.Length) <= w.Limits.Positions)
 }
 
 var errWouldBeLate = fmt.Errorf("%w: the queue is too long for this request to be answered in time", context.DeadlineExceeded)
@@ -282,6 +286,9 @@ func (w *Worker) add(d *draft, r *Request, backlog bool) bool {
 func (w *Worker) complete() {
 	if len(w.batch) == 1 && w.queue.Layout.Batched && w.batch[0].counters != nil && w.alone(w.batch[0]) {
 		w.queue.Counters.Alone.Add(1)
+	}
+	if len(w.batch) > 0 && w.batch[0].cohort != nil {
+		w.beginSteps()
 	}
 	w.wide = w.Wide != nil && len(w.batch) > 0 && w.Wide.takes(w)
 }

@@ -20,7 +20,7 @@ const (
 // sleeping worker, which saves two hand-offs. It returns false, having done nothing,
 // unless the queue is empty and r stands to gain no company.
 func (q *Queue) RunInline(r *Request) bool {
-	if !q.needsWake.Load() || q.admission.load() != 0 || q.MaxDelay > 0 && !r.Whole || q.mustSplit(r) {
+	if !q.needsWake.Load() || q.admission.load() != 0 || max(q.MaxDelay, r.Patience) > 0 && !r.Whole || q.mustSplit(r) {
 		return false
 	}
 	r.arrive(q)

@@ -89,6 +89,9 @@ type pending struct {
 func (p *pending) add(r *Request) {
 	l := &p.levels[r.Priority]
 	g := l.groupFor(r)
+	if r.member != nil {
+		r.member.cameBack()
+	}
 	p.count++
 	p.rows += r.Rows
 	p.turns++

@@ -44,14 +44,16 @@ type Queue struct {
 	seekers    int       // workers that are awake and will look at the inbox
 	sleepers   []*Worker // a stack, so the lane with the warmest caches runs next
 	shortRuns  shortRuns
-	solitude   uint64        // how many requests in a row met no other
-	inlineTime time.Duration // since a request last looked for company
-	watched    uint64        // the last turn that watchWaiting has seen
+	solitude   uint64                              // how many requests in a row met no other
+	inlineTime time.Duration                       // since a request last looked for company
+	workers    map[*Costs]int                      // that serve, by their device
+	lastStep   struct{ took, ended time.Duration } // of the latest run that steps could share
+	watched    uint64                              // the last turn that watchWaiting has seen
 }
 
 // NewQueue returns an empty queue.
 func NewQueue(cfg Config) *Queue {
-	q := &Queue{Config: cfg, shortRuns: shortRuns{until: Now(), ration: newRation()}}
+	q := &Queue{Config: cfg, workers: map[*Costs]int{}, shortRuns: shortRuns{until: Now(), ration: newRation()}}
 	q.admission.init(cfg.Size, cfg.Bytes)
 	q.splitSize.Store(unbounded)
 	return q
@@ -172,9 +174,9 @@ func (q *Queue) remove(r *Request) {
 
 // Return queues a held request again, because the device that has these cores was lost
 // under it. It returns false, with r still held, if r has been cancelled or has met the
-// loss of another device: it may be the cause, and must not take them all down.
+// loss of another device: it may be the cause, and must not take them all down. A step has lost its cache.
 func (q *Queue) Return(r *Request, lost *Cores) bool {
-	if r.lostOn != nil && r.lostOn != lost {
+	if r.lostOn != nil && r.lostOn != lost || r.Step != nil {
 		return false
 	}
 	q.mu.Lock()

@@ -48,6 +48,8 @@ type Request struct {
 	Inputs   tensor.List // in the model's order; None where an optional one is left out
 	Into     tensor.List // empty, or the caller's outputs in the model's order; None where unwanted
 	Priority Priority
+	// Patience is how long it may wait for company, where that is more than the queue's MaxDelay.
+	Patience time.Duration
 
 	// Set by Classify.
 	Whole   bool // it cannot be joined, cut or padded, and runs as it came
@@ -62,11 +64,16 @@ type Request struct {
 
 	lengths []int // of the rows, if Trim has found them worth cutting
 
+	// Set by ClassifyStep, for a request that has no Inputs.
+	Step   Step
+	cohort *Cohort
+	member *Member
+
 	// Set on arrival.
 	counters *Counters       // nil for a part, whose request is counted instead
 	done     <-chan struct{} // of Ctx; nil if that cannot end
 	deadline time.Time       // of Ctx, or zero
-	arrived  time.Duration   // set if it is timed or has a deadline, and under a MaxDelay
+	arrived  time.Duration   // set if it is timed or has a deadline, or may wait for company
 	timed    bool            // its wait counts in the statistics
 	charge   charge          // what leaving the queue gives back
 	waited   bool            // for room
@@ -102,7 +109,7 @@ func (r *Request) arrive(q *Queue) {
 	}
 	r.counters, r.split, r.lostOn = q.Counters, nil, nil
 	r.timed = rand.Uint32()%waitSampling == 0
-	if r.timed || q.MaxDelay > 0 || !r.deadline.IsZero() {
+	if r.timed || q.MaxDelay > 0 || r.Patience > 0 || !r.deadline.IsZero() {
 		r.arrived = Now()
 	}
 }
@@ -117,6 +124,7 @@ func (r *Request) Positions() int { return r.Rows * max(r.Length, 1) }
 func (r *Request) Forget() {
 	clear(r.Inputs)
 	clear(r.Into)
+	r.Patience, r.Step, r.cohort, r.member = 0, nil, nil, nil
 	r.Ctx, r.Watcher, r.split, r.lengths = nil, nil, nil, nil
 }
 

@@ -18,9 +18,10 @@ type Runner interface {
 
 // Outcome says how a batch went.
 type Outcome struct {
-	Typical     bool  // one run answered it, so its time says what such a batch costs
-	ResultBytes int   // of that run
-	Fault       error // the lane is broken, and must not run again
+	Typical     bool          // one run answered it, so its time says what such a batch costs
+	ResultBytes int           // of that run
+	Preparing   time.Duration // the part of its time that such a batch does not always cost
+	Fault       error         // the lane is broken, and must not run again
 }
 
 // Lane is what a worker runs on.
@@ -52,8 +53,10 @@ type job struct {
 	size    int
 	bytes   int // of its inputs
 	wide    bool
-	short   int  // the size of a short run, if this one is watched for losing its processor: see sysmon.go
-	moved   bool // it ended on another thread than it began on
+	short   int     // the size of a short run, if this one is watched for losing its processor: see sysmon.go
+	moved   bool    // it ended on another thread than it began on
+	cohort  *Cohort // of a batch of steps
+	round   *round  // if they could share the run
 	dropped []drop
 	took    time.Duration
 	outcome Outcome
@@ -80,6 +83,7 @@ func (q *Queue) NewWorker(lane Lane) *Worker {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	w.setBounds()
+	q.workers[w.Costs]++
 	return w
 }
 
@@ -87,6 +91,7 @@ func (q *Queue) NewWorker(lane Lane) *Worker {
 // returns nil. It returns early with the runner's fault, or when ctx ends.
 func (w *Worker) Serve(ctx context.Context) error {
 	defer context.AfterFunc(ctx, w.interrupt)()
+	defer w.leave()
 	recovered := catch.Panic(func() {
 		for w.next(ctx) {
 			w.run()
@@ -104,6 +109,14 @@ func (w *Worker) Serve(ctx context.Context) error {
 		return w.fault
 	}
 	return context.Cause(ctx)
+}
+
+func (w *Worker) leave() {
+	q := w.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.workers[w.Costs]--
+	q.wakeIfNeeded()
 }
 
 // Succeeded reports, once Serve has returned, whether the lane answered any batch in one run.
@@ -173,6 +186,10 @@ func (w *Worker) run() {
 
 // learn follows a run, under the queue's lock.
 func (w *Worker) learn() {
+	w.took -= w.outcome.Preparing
+	if w.cohort != nil {
+		w.endSteps()
+	}
 	if !w.wide && w.outcome.Fault != nil {
 		w.fault = w.outcome.Fault
 	}
@@ -238,18 +255,33 @@ func (w *Worker) yield() (arrivals uint64) {
 func (w *Worker) due() (*group, time.Duration) {
 	q := w.queue
 	g := q.pending.choose()
-	if g == nil || q.MaxDelay == 0 || q.admission.full() {
+	if g == nil || q.MaxDelay == 0 && g.head.Patience == 0 && g.head.cohort == nil {
 		return g, 0
 	}
-	now, wait := Now(), q.MaxDelay
+	now, wait := Now(), time.Duration(unbounded)
 	isDue := func(g *group) bool {
-		wait = min(wait, q.MaxDelay-(now-g.head.arrived))
-		return wait <= 0 || w.full(g)
+		wait = min(wait, w.delay(g, now))
+		return wait <= 0
 	}
 	if !isDue(g) {
 		g = q.pending.find(isDue)
 	}
+	if wait == unbounded { // Whoever ends that wait wakes a worker.
+		return nil, 0
+	}
 	return g, wait
+}
+
+// delay returns how much longer g waits before this worker may take it.
+func (w *Worker) delay(g *group, now time.Duration) time.Duration {
+	q, company := w.queue, time.Duration(0)
+	if !q.admission.full() && !w.full(g) {
+		company = max(q.MaxDelay, g.head.Patience) - (now - g.head.arrived)
+	}
+	if g.head.cohort != nil {
+		return max(company, w.stepDelay(g, now))
+	}
+	return company
 }
 
 func (w *Worker) acquireCores(ctx context.Context, g *group) bool {

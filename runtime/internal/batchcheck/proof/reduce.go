@@ -43,7 +43,7 @@ func reduction(reduce reducer) rule {
 			return
 		}
 		out := &value{typ: x.typ, axes: kept, facts: known(reduce(c, c.cellsOf(x), gone))}
-		if c.node.OpType == "ReduceSum" && len(gone) == 1 && gone[0].size == length && isIndexType(x.typ) && c.isMask(x, gone[0]) {
+		if c.node.OpType == "ReduceSum" && len(gone) == 1 && gone[0].size == length && isIndexType(x.typ) && !c.provesSteps() && c.isMask(x, gone[0]) {
 			out.ramp = &ramp{extent: length, loose: true, shift: 1} // One less is the last token of a text.
 		}
 		if c.node.OpType == "ReduceProd" && x.rank() == 1 && len(gone) == 1 && x.terms != nil && isIndexType(x.typ) {

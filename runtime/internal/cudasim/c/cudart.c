@@ -259,7 +259,25 @@ int cudaStreamDestroy(cudart_stream s) {
   return 0;
 }
 
+// Work within the device waits for the stream too. A null source stands for zeros.
+static int within_device(void* to, const void* from, size_t size, cudart_stream s) {
+  if (check_stream(s)) return last_error;
+  if (board[Sticky][current]) return fail(sticky_error(current));
+  if (device_holding(to, size) != current || (from && device_holding(from, size) != current)) return refuse("wrote or read beyond the device's memory");
+  if (work_left) return refuse("copied before a failed run was waited for");
+  if (s->count == sizeof s->copies / sizeof *s->copies && cudaStreamSynchronize(s)) return last_error;
+  s->copies[s->count].to = to;
+  s->copies[s->count].from = from;
+  s->copies[s->count++].size = size;
+  return 0;
+}
+
+int cudaMemsetAsync(void* at, int value, size_t size, cudart_stream s) {
+  return value ? refuse("set memory to other than zeros") : within_device(at, NULL, size, s);
+}
+
 int cudaMemcpyAsync(void* to, const void* from, size_t size, int direction, cudart_stream s) {
+  if (direction == CUDART_WITHIN_DEVICE) return within_device(to, from, size, s);
   if (check_stream(s)) return last_error;
   if (board[Sticky][current]) return fail(sticky_error(current));
   bool up = direction == CUDART_TO_DEVICE;
@@ -282,7 +300,10 @@ int cudaMemcpyAsync(void* to, const void* from, size_t size, int direction, cuda
 int cudaStreamSynchronize(cudart_stream s) {
   if (check_stream(s)) return last_error;
   int sticky = sticky_error(current);
-  for (size_t i = 0; i < s->count && !sticky; i++) memcpy(s->copies[i].to, s->copies[i].from, s->copies[i].size);
+  for (size_t i = 0; i < s->count && !sticky; i++) {
+    if (s->copies[i].from) memcpy(s->copies[i].to, s->copies[i].from, s->copies[i].size);
+    else memset(s->copies[i].to, 0, s->copies[i].size);
+  }
   s->count = 0;
   return fail(sticky);
 }
