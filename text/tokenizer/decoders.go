@@ -129,10 +129,7 @@ func stripStart(content string, count int, fused bool) decoderStage {
 func decodeByteLevel(emit func(string)) decoderStep {
 	var held []byte
 	flush := func(final bool) {
-		end := len(held)
-		if !final {
-			end -= incompleteTail(held)
-		}
+		end := settledBytes(held, final)
 		for text := held[:end]; len(text) > 0; {
 			valid := validPrefix(text)
 			emit(string(text[:valid]))
@@ -159,10 +156,7 @@ func decodeByteLevel(emit func(string)) decoderStep {
 func decodeByteFallback(emit func(string)) decoderStep {
 	var held []byte
 	flush := func(final bool) {
-		end := len(held)
-		if !final {
-			end -= incompleteTail(held)
-		}
+		end := settledBytes(held, final)
 		if !utf8.Valid(held[:end]) {
 			for range end {
 				emit(replacementChar)
@@ -184,14 +178,14 @@ func decodeByteFallback(emit func(string)) decoderStep {
 	}}
 }
 
-// incompleteTail returns how many bytes at the end of text are the start of a character.
-func incompleteTail(text []byte) int {
-	for n := 1; n < utf8.UTFMax && n <= len(text); n++ {
-		if !utf8.FullRune(text[len(text)-n:]) {
-			return n
+// settledBytes returns the length of text, less an incomplete last character if more may follow.
+func settledBytes(text []byte, final bool) int {
+	for at := max(len(text)-utf8.UTFMax+1, 0); at < len(text) && !final; at++ {
+		if !utf8.FullRune(text[at:]) {
+			return at
 		}
 	}
-	return 0
+	return len(text)
 }
 
 func validPrefix(text []byte) int {

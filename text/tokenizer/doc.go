@@ -8,6 +8,11 @@
 // as [SEP] or <|im_end|>, are recognized wherever they are written, also in a user's text.
 // Each byte that is not valid UTF-8 is read as U+FFFD.
 //
+// Two oddities of the reference are not followed everywhere. With a Precompiled normalizer,
+// its offsets lag after a control character at the start of a text or after an added token.
+// Ours do too, unless truncation on the left never reads that far. And it decodes a special
+// token that the normalizer changes, which we leave out like any other.
+//
 // # Supported files
 //
 // The layouts of BERT, MPNet, GPT-2, RoBERTa, SmolLM2, Qwen2, Llama 2 and 3, XLM-R and T5 all load.
@@ -32,6 +37,7 @@
 // Time and memory grow in proportion to the text, except that BPE takes n log n steps for a
 // word of n characters. With [Options.MaxTokens], little more is read than the part that is
 // kept, although a word is always read whole, and so may be the shorter text of a pair.
-// Set it for texts that come from strangers: to tokenize a text whole takes up to about 150
-// bytes of memory for each of its bytes. Offsets are right for texts of less than 4 GiB.
+// Set it for texts that come from strangers: to tokenize a text whole can take a hundred
+// bytes of memory or more for each of its bytes.
+// Offsets are right for texts of less than 4 GiB.
 package tokenizer

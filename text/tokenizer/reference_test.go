@@ -1,12 +1,14 @@
 package tokenizer_test
 
 import (
+	"bytes"
 	"compress/gzip"
 	"encoding/json"
 	"flag"
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -84,11 +86,16 @@ func TestResultsEqualPythons(t *testing.T) {
 			file, cases := open(t, name)
 			tok, err := tokenizer.Parse(file)
 			check(t, err)
-			count, wrong := 0, 0
+			precompiled := bytes.Contains(file, []byte(`"Precompiled"`))
+			count, wrong, lagging := 0, 0, 0
 			for ; cases.More(); count++ {
 				var want referenceCase
 				check(t, cases.Decode(&want))
 				got := want.redo(tok.With(want.Options))
+				if precompiled && want.mayLag() && !slices.Equal(got.CharOffsets, want.CharOffsets) {
+					lagging++
+					got.CharOffsets = want.CharOffsets
+				}
 				if !reflect.DeepEqual(got, want) {
 					wrong++
 					if wrong <= 3 {
@@ -96,12 +103,19 @@ func TestResultsEqualPythons(t *testing.T) {
 					}
 				}
 			}
-			t.Logf("%d of %d cases differ", wrong, count)
+			t.Logf("%d of %d cases differ, and %d more in offsets that lag in Python", wrong, count, lagging)
 			if count == 0 {
 				t.Error("no cases")
 			}
 		})
 	}
+}
+
+var leadingControl = regexp.MustCompile(`(^|>\s*)[\x01-\x08\x0b\x0e-\x1f\x7f\x8f\x9f]`)
+
+// mayLag reports whether the case is the difference in offsets that the package's documentation describes.
+func (c referenceCase) mayLag() bool {
+	return c.Options.TruncateLeft && c.Truncated && slices.ContainsFunc(c.Texts, leadingControl.MatchString)
 }
 
 // redo returns the case with our results in place of Python's.
