@@ -1,3 +1,5 @@
+//go:build unix
+
 package tokenizer_test
 
 import (
@@ -11,7 +13,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/ortlane/ortlane/text/tokenizer"
 )
@@ -57,7 +61,7 @@ func BenchmarkOneWord(b *testing.B) {
 	})
 }
 
-// BenchmarkAgainstPython reports Python's time over ours, on the same texts. Run it with -cpu 1.
+// BenchmarkAgainstPython reports Python's processor time over ours, on the same texts. Run it with -cpu 1.
 func BenchmarkAgainstPython(b *testing.B) {
 	forEachKind(b, func(b *testing.B, path string, tok *tokenizer.Tokenizer) {
 		data, err := os.ReadFile(filepath.Join(*referenceFolder, "texts.json"))
@@ -95,8 +99,15 @@ func compareWithPython(b *testing.B, path string, tok *tokenizer.Tokenizer, text
 		b.Fatalf("%d tokens, but Python has %d", got, want)
 	}
 	b.SetBytes(int64(len(strings.Join(texts, ""))))
+	start := processorTime(b)
 	for b.Loop() {
 		pass()
 	}
-	b.ReportMetric(seconds*float64(b.N)/b.Elapsed().Seconds(), "x-python")
+	b.ReportMetric(seconds*float64(b.N)/(processorTime(b)-start).Seconds(), "x-python")
+}
+
+func processorTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	check(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

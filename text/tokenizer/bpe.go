@@ -12,6 +12,7 @@ import (
 // bpe starts from a word's characters and merges neighbors, always the pair of lowest rank, leftmost first.
 type bpe struct {
 	ids          map[string]int32
+	charIDs      []int32 // of the tokens that are one character, by that character
 	merges       map[[2]int32]merge
 	unknown      int32 // with none, unknown characters are dropped
 	fuseUnknown  bool
@@ -39,7 +40,7 @@ func newBPE(c *modelConfig) (model, *vocabulary, error) {
 		return nil, nil, fmt.Errorf("the BPE model needs a list of merges: %w", err)
 	}
 	m := &bpe{
-		ids: v.ids, merges: make(map[[2]int32]merge, len(pairs)), unknown: unknown,
+		ids: v.ids, charIDs: charIDs(v.ids), merges: make(map[[2]int32]merge, len(pairs)), unknown: unknown,
 		fuseUnknown: c.FuseUnknown, ignoreMerges: c.IgnoreMerges, fallback: newByteFallback(c, v),
 	}
 	for rank, pair := range pairs {
@@ -53,6 +54,20 @@ func newBPE(c *modelConfig) (model, *vocabulary, error) {
 	}
 	return m, v, nil
 }
+
+func charIDs(ids map[string]int32) (byChar []int32) {
+	for token, id := range ids {
+		if r, size := utf8.DecodeRuneInString(token); size > 0 && size == len(token) {
+			for len(byChar) <= int(r) {
+				byChar = append(byChar, none)
+			}
+			byChar[r] = id
+		}
+	}
+	return byChar
+}
+
+func (m *bpe) knows(r rune) bool { return int(r) < len(m.charIDs) && m.charIDs[r] != none }
 
 // readMerges reads pairs, or the older lines with a space between the two tokens.
 func readMerges(data []byte) ([][2]string, error) {
@@ -75,9 +90,11 @@ func readMerges(data []byte) ([][2]string, error) {
 }
 
 func (m *bpe) tokenize(w *worker, word []byte) {
-	if id, ok := m.ids[string(word)]; ok && m.ignoreMerges {
-		w.wordTokens = append(w.wordTokens, wordToken{0, len(word), id})
-		return
+	if m.ignoreMerges {
+		if id, ok := m.ids[string(word)]; ok {
+			w.wordTokens = append(w.wordTokens, wordToken{0, len(word), id})
+			return
+		}
 	}
 	w.wordTokens = w.merger.merge(m.characters(w.wordTokens, word), m.merges)
 }
@@ -94,13 +111,13 @@ func (m *bpe) characters(out []wordToken, word []byte) []wordToken {
 		}
 	}
 	for len(word) > 0 {
-		_, size := utf8.DecodeRune(word)
+		r, size := utf8.DecodeRune(word)
 		char := word[:size]
 		word = word[size:]
-		switch id, known := m.ids[string(char)]; {
-		case known:
+		switch {
+		case m.knows(r):
 			add(m.unknown, unknownBytes)
-			add(id, size)
+			add(m.charIDs[r], size)
 			unknownBytes = 0
 		case m.fallback.covers(char):
 			for _, b := range char {
@@ -122,26 +139,26 @@ func (m *bpe) characters(out []wordToken, word []byte) []wordToken {
 // token reaches across. It changes no id. Files in Llama 2's layout leave the whole text as
 // one word, which could neither be cached nor be truncated early.
 func (m *bpe) wordSplitter() []stage {
-	const metaspace = "▁"
-	if _, known := m.ids[metaspace]; !known || m.ignoreMerges || !m.fallback.complete() {
+	const metaspace = '▁'
+	if !m.knows(metaspace) || m.ignoreMerges || !m.fallback.complete() {
 		return nil
 	}
 	joined := map[rune]bool{} // the characters that a token has before a space
 	for token := range m.ids {
 		previous := rune(none)
 		for _, r := range token {
-			if string(r) == metaspace {
+			if r == metaspace {
 				joined[previous] = true
 			}
 			previous = r
 		}
 	}
-	match := literal(metaspace)
+	match := literal(string(metaspace))
 	return []stage{splitting(func(out []piece, all alignedText, p piece) []piece {
 		text, done := all.bytes[:p.end], p.start
 		for start, end := match.find(text, done); start < end; start, end = match.find(text, end) {
-			previous, size := utf8.DecodeLastRune(text[done:start])
-			if _, known := m.ids[string(text[start-size:start])]; known && !joined[previous] {
+			previous, _ := utf8.DecodeLastRune(text[done:start])
+			if m.knows(previous) && !joined[previous] {
 				out, done = appendText(out, done, start), start
 			}
 		}
