@@ -2,6 +2,7 @@ package alloc
 
 import (
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/runtime/internal/gpulock"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -28,9 +29,21 @@ func ForSession(session *cgo.Session, memory Memory) (*Allocator, error) {
 // Memory describes what a hands out.
 func (a *Allocator) Memory() Memory { return a.native.MemoryInfo() }
 
-// Alloc allocates size bytes, which are not initialised.
+// inTurn keeps an allocation on a GPU from getting the scratch memory of a lane's run.
+func (a *Allocator) inTurn(allocate func() error) error {
+	if memory := a.Memory(); memory.Name == CUDA(memory.DeviceID).Name {
+		return gpulock.InTurn(memory.DeviceID, allocate)
+	}
+	return allocate()
+}
+
+// Alloc allocates size bytes, which are not initialised. On a GPU it waits for the run under way.
 func (a *Allocator) Alloc(size int) (*Buffer, error) {
-	block, err := a.native.Alloc(size)
+	var block *cgo.Allocation
+	err := a.inTurn(func() (err error) {
+		block, err = a.native.Alloc(size)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -39,8 +52,12 @@ func (a *Allocator) Alloc(size int) (*Buffer, error) {
 
 // NewTensor allocates a tensor, ready to be bound. Its elements are not initialised,
 // except for strings. Its View gives them in host memory, and its Pointer anywhere.
-func (a *Allocator) NewTensor(typ tensor.Type, shape ...int) (*cgo.Value, error) {
-	return a.native.NewValue(typ, shape...)
+func (a *Allocator) NewTensor(typ tensor.Type, shape ...int) (value *cgo.Value, err error) {
+	err = a.inTurn(func() (err error) {
+		value, err = a.native.NewValue(typ, shape...)
+		return err
+	})
+	return value, err
 }
 
 // Stats returns the allocator's counters: none, and no error, if it keeps none.

@@ -108,12 +108,7 @@ func (s *Supervisor) inTurn(job func() error) error {
 	if !s.OnGPU() {
 		return job()
 	}
-	gpulock.Capture.RLock()
-	defer gpulock.Capture.RUnlock()
-	turn := gpulock.Turn(s.config.Ordinal)
-	turn.Lock()
-	defer turn.Unlock()
-	return job()
+	return gpulock.InTurn(s.config.Ordinal, job)
 }
 
 // release frees something of the device's, while no graph is being captured.

@@ -53,9 +53,11 @@ func (l *Lane) Capture(session *cgo.Session) (count int, err error) {
 		return 0, err
 	}
 	l.dropGraphs()
-	gpulock.Capture.Lock()
-	err = l.gpu.thread.do(func() error { return l.gpu.inTurn(func() error { return l.capture(session) }) })
-	gpulock.Capture.Unlock()
+	err = l.gpu.thread.do(func() error {
+		gpulock.Capture.Lock()
+		defer gpulock.Capture.Unlock()
+		return l.gpu.inTurn(func() error { return l.capture(session) })
+	})
 	l.gpu.cuda.RestoreSignals()
 	if err != nil {
 		l.dropGraphs()

@@ -14,6 +14,7 @@ import (
 	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/alloc"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -120,11 +121,22 @@ func TestModelsAgreeWithTheCPU(t *testing.T) {
 func TestLanesAndLoadsTakeTurns(t *testing.T) {
 	auditStandIn(t)
 	s := serve(t, tm.Tiny(), runtime.ModelConfig{MaxBatch: 1}, gpu)
+	arena, err := alloc.Register(orttest.Env(t), alloc.CUDA(gpu.Ordinal), alloc.Arena{})
+	succeeds(t, err)
+	defer arena.Close()
+	allocator, err := arena.NewAllocator()
+	succeeds(t, err)
+	defer allocator.Close()
 	uploads, release := count("Uploads", gpu), hold(t, gpu)
 	collect := s.submit(t, 4)
 	eventually(t, "one lane has copied while the other computes", func() bool { return count("Running", gpu) > 0 && count("Uploads", gpu) == uploads+2 })
 	var loading errgroup.Group
 	loading.Go(func() error { return s.Reload(t.Context(), s.path) })
+	loading.Go(func() error {
+		buffer, err := allocator.Alloc(1)
+		buffer.Close()
+		return err
+	})
 	time.Sleep(50 * time.Millisecond) // Nothing shows that the others wait, so they get time in which to go wrong.
 	release()
 	succeeds(t, loading.Wait())

@@ -16,3 +16,13 @@ func Turn(ordinal int) *sync.Mutex {
 	turn, _ := turns.LoadOrStore(ordinal, new(sync.Mutex))
 	return turn.(*sync.Mutex)
 }
+
+// InTurn runs job with both locks held, for a caller that has neither.
+func InTurn(ordinal int, job func() error) error {
+	Capture.RLock()
+	defer Capture.RUnlock()
+	turn := Turn(ordinal)
+	turn.Lock()
+	defer turn.Unlock()
+	return job()
+}
