@@ -171,7 +171,10 @@ func (l *Lane) RunResident(ctx context.Context, r ResidentRun) error {
 	if l.gpu == nil {
 		err = l.runResident(r)
 	} else {
-		err = l.inGPUTurn(func() error { return l.runResident(r) })
+		err = l.inGPUTurn(func() error {
+			l.stopper.restartClock()
+			return l.runResident(r)
+		})
 	}
 	if err != nil {
 		return l.explain(ctx, err, inputs)
