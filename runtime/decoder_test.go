@@ -345,6 +345,51 @@ func TestOpenSequencesGoOnWhenTheMemoryIsFull(t *testing.T) {
 	})
 }
 
+// unsteadyLane has no more than limit bytes in one piece, and can be made to panic after a run.
+type unsteadyLane struct {
+	executor.Lane
+	limit  int
+	panics *atomic.Bool
+}
+
+func (l unsteadyLane) NewMemory(size int) (*lane.Memory, error) {
+	if size > l.limit {
+		return nil, lane.ErrOutOfMemory
+	}
+	return l.Lane.NewMemory(size)
+}
+
+func (l unsteadyLane) RunResident(ctx context.Context, run lane.ResidentRun) error {
+	err := l.Lane.RunResident(ctx, run)
+	if l.panics.Swap(false) {
+		panic("after the cache was written")
+	}
+	return err
+}
+
+func TestSequencesOutliveABlockThatCannotGrowAndALaneThatPanics(t *testing.T) {
+	eachDecoder(t, 512, func(t *testing.T, d testmodel.Decoder) {
+		var panics atomic.Bool
+		const oneLongCache = 256 * 512
+		m, plain := load(t, d.Model(), runtime.WrapLanes(runtime.ModelConfig{}, func(l executor.Lane) executor.Lane {
+			return unsteadyLane{l, 2 * oneLongCache, &panics}
+		}))
+		all, random := make([]*generation, 4), rand.New(rand.NewPCG(1, 2))
+		for i := range all {
+			all[i] = generate(t, m, d, plain)
+			must(t, all[i].step(t.Context(), tokens(random, 10)...))
+		}
+		for _, g := range all {
+			must(t, g.step(t.Context(), tokens(random, 200)...))
+			panics.Store(true)
+			if err := g.step(t.Context(), nanToken, nanToken); !errors.Is(err, runtime.ErrUnavailable) {
+				t.Fatalf("the step on a lane that panicked got %v", err)
+			}
+			must(t, g.step(t.Context(), 1))
+		}
+	})
+}
+
 func TestASequenceKeepsItsVersionUntilItOrTheModelIsClosed(t *testing.T) {
 	eachDecoder(t, 64, func(t *testing.T, d testmodel.Decoder) {
 		m, plain := load(t, d.Model(), runtime.ModelConfig{MaxSequences: 3})

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -199,6 +200,32 @@ func TestSoakReloads(t *testing.T) {
 		*soak && (late.nativeKiB > early.nativeKiB+allowedKiB || late.threads > early.threads+allowedThreads) {
 		t.Error("something did not level off")
 	}
+}
+
+func TestSoakSequences(t *testing.T) {
+	const callers, rounds, allowedKiB = 16, 5, 16384
+	eachDecoder(t, 2048, func(t *testing.T, d testmodel.Decoder) {
+		path, sequences := d.Model().Write(t), soakSize(100, 1)
+		m, plain := loadOn(t, open(t), path, runtime.ModelConfig{Lanes: 2}), orttest.Plain(t, path)
+		var levels []int
+		for round := range soakSize(rounds, 1) {
+			var group errgroup.Group
+			for caller := range callers {
+				group.Go(func() error {
+					return converse(t.Context(), m, d, plain, rand.New(rand.NewPCG(uint64(round), uint64(caller))), sequences)
+				})
+			}
+			group.Go(func() error { return m.Reload(t.Context(), path) })
+			expectError(t, group.Wait(), nil)
+			_, nativeKiB := measureFootprint(t)
+			levels = append(levels, nativeKiB)
+		}
+		s := m.Stats()
+		t.Logf("%d steps in %d runs, %d failed, %d cancelled; native KiB after each round: %v", s.Succeeded, s.Runs, s.Failed, s.Cancelled, levels)
+		if *soak && (levels[rounds-1] > levels[0]+allowedKiB || s.ArenaBytesInUse > 1<<20) {
+			t.Errorf("memory did not level off; the arena has %d bytes in use", s.ArenaBytesInUse)
+		}
+	})
 }
 
 func TestSoakCycles(t *testing.T) {

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -54,6 +56,16 @@ func TestAMirrorsOwnSettingsWinAndItsNameIsItsOwn(t *testing.T) {
 	}
 }
 
+func TestAnOriginThatIsOutOfReachChangesNoVector(t *testing.T) {
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	t.Setenv("HF_HUB_CACHE", t.TempDir())
+	rt, _ := open(t)
+	_, err := text.NewEmbedder(t.Context(), rt, folder(t, toyEncoder(), contents{"config.json": `{"_name_or_path": "maker/original"}`}), text.Config{})
+	if err == nil || !strings.Contains(err.Error(), "copy modules.json") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestLengthLimit(t *testing.T) {
 	for _, c := range []struct {
 		model, tokenizer, transformer string
@@ -85,6 +97,8 @@ func TestWhatIsAssumedIsSaid(t *testing.T) {
 	whole, onlyPooled := toyEncoder(), toyEncoder()
 	whole.Outputs[0].Name, whole.Nodes[1].Outputs[0] = "sentence_embedding", "sentence_embedding"
 	onlyPooled.Outputs = onlyPooled.Outputs[:1]
+	emptyHub := httptest.NewServer(http.NotFoundHandler())
+	defer emptyHub.Close()
 	for _, c := range []struct {
 		model        testmodel.Model
 		config, says string
@@ -92,7 +106,7 @@ func TestWhatIsAssumedIsSaid(t *testing.T) {
 		want         []float64
 	}{
 		{toyEncoder(), `"_name_or_path": "maker/original"`, "taken from maker/original", "", unit(tokenVector(cls))},
-		{toyEncoder(), `"_name_or_path": "maker/unreachable"`, `"mean" is assumed`, "", mean(ids)},
+		{toyEncoder(), `"_name_or_path": "maker/deleted"`, `"mean" is assumed`, "", mean(ids)},
 		{toyEncoder(), `"_name_or_path": "/home/maker"`, `"mean" is assumed`, "", mean(ids)},
 		{toyEncoder(), `"architectures": ["Qwen3ForCausalLM"]`, `"lasttoken" is assumed`, "", tokenVector(sep)},
 		{toyEncoder(), `"model_type": "bert"`, "", text.PoolCLS, tokenVector(cls)},
@@ -102,7 +116,7 @@ func TestWhatIsAssumedIsSaid(t *testing.T) {
 	} {
 		rt, log := open(t)
 		dir := folder(t, c.model, contents{"config.json": `{"max_position_embeddings": 9, ` + c.config + "}"})
-		e := must(text.NewEmbedder(t.Context(), rt, dir, text.Config{Pooling: c.pooling, Hub: hub.Options{Offline: true, Cache: t.TempDir()}}))(t)
+		e := must(text.NewEmbedder(t.Context(), rt, dir, text.Config{Pooling: c.pooling, Hub: hub.Options{Endpoint: emptyHub.URL, Cache: t.TempDir()}}))(t)
 		said := e.Info().Assumptions
 		if !strings.Contains(strings.Join(said, "\n"), c.says) || (c.says == "") != (said == nil) || strings.Count(log.String(), "is assumed\" ") != len(said) {
 			t.Errorf("%s: assumed %q, and logged %s", c.config, said, log)

@@ -3,6 +3,7 @@ package text
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -61,8 +62,12 @@ func findModules(ctx context.Context, s *source, set *settings) (_ []module, _ f
 			return modules, files{repo}, true, cmp.Or(set.readLibrary(ctx, files{repo}), set.readLibrary(ctx, s.files))
 		}
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, hub.ErrNoAccess):
 		set.assume("its origin, %s, cannot be read, so is left aside: %v", origin, err)
+	case err != nil: // To go on would make the vectors depend on the state of the network.
+		return nil, s.files, false, fmt.Errorf("%s has no modules.json, and that of its origin cannot be read now; "+
+			"try again online, or copy modules.json and the folders that it names from %s: %w", s, origin, err)
 	}
-	return nil, s.files, false, ctx.Err()
+	return nil, s.files, false, nil
 }
