@@ -4,11 +4,10 @@ import "github.com/ortlane/ortlane/runtime/tensor"
 
 // Metadata is the protocol's model metadata.
 type Metadata struct {
-	Name     string   `json:"name"`
-	Versions []string `json:"versions,omitempty"`
-	Platform string   `json:"platform"`
-	Inputs   []Spec   `json:"inputs"`
-	Outputs  []Spec   `json:"outputs"`
+	Name     string `json:"name"`
+	Platform string `json:"platform"`
+	Inputs   []Spec `json:"inputs"`
+	Outputs  []Spec `json:"outputs"`
 }
 
 // Spec has the protocol's three fields, and then the rest of a [tensor.Spec].

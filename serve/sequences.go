@@ -1,0 +1,135 @@
+package serve
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/ortlane/ortlane/runtime"
+	"github.com/ortlane/ortlane/runtime/tensor"
+	"github.com/ortlane/ortlane/serve/repository"
+)
+
+// sequences gives the runtime's sequences the ids that clients chose. The runtime bounds their number.
+type sequences struct {
+	timeout time.Duration
+	mu      sync.Mutex
+	open    map[sequenceKey]*sequence
+}
+
+type sequenceKey struct{ model, id string }
+
+// sequence stays with the version that it began on.
+type sequence struct {
+	key     sequenceKey
+	mu      sync.Mutex // held for a step
+	held    repository.Handle
+	state   *runtime.Sequence // nil once it has ended
+	lastUse time.Time
+	expiry  *time.Timer
+}
+
+// step runs a request of a sequence.
+func (h *handler) step(ctx context.Context, r *request) (outputs tensor.List, version string, err error) {
+	all, key := &h.sequences, sequenceKey{r.model, r.sequence}
+	s := all.lock(key)
+	if r.start {
+		if s != nil { // As in Triton, a start under an id in use begins again.
+			all.end(s)
+			s.mu.Unlock()
+		}
+		if s, err = h.startSequence(ctx, key, r.version); err != nil {
+			return nil, "", err
+		}
+	} else if s == nil {
+		return nil, "", invalid("model %.100q has no open sequence %s; begin one with sequence_start, and send its next request within %v", r.model, r.sequence, all.timeout)
+	}
+	defer s.mu.Unlock()
+	outputs, err = s.run(ctx, r)
+	if err == nil && r.end || err != nil && r.start {
+		all.end(s)
+	} else {
+		s.lastUse = time.Now()
+		s.expiry.Reset(all.timeout)
+	}
+	return outputs, s.held.Version, err
+}
+
+func (s *sequence) run(ctx context.Context, r *request) (tensor.List, error) {
+	if r.version != "" && r.version != s.held.Version {
+		return nil, invalid("sequence %s began on version %s, and stays there", r.sequence, s.held.Version)
+	}
+	if err := unpack(r.inputs, s.held.Model.Inputs); err != nil {
+		return nil, invalid("%w", err)
+	}
+	// A request that is refused must not have moved the state on.
+	if len(r.outputs) > 0 {
+		var names tensor.List
+		for _, spec := range s.held.Model.Outputs() {
+			names = append(names, tensor.None(spec.Name))
+		}
+		if _, err := r.choose(names); err != nil {
+			return nil, err
+		}
+	}
+	outputs, err := s.state.Step(ctx, r.inputs...)
+	if err != nil {
+		return nil, err
+	}
+	return r.choose(outputs)
+}
+
+// startSequence returns a new sequence, locked.
+func (h *handler) startSequence(ctx context.Context, key sequenceKey, version string) (*sequence, error) {
+	held, err := h.acquire(ctx, key.model, version)
+	if err != nil {
+		return nil, err
+	}
+	state, err := held.Model.OpenSequence(ctx)
+	if err != nil {
+		held.Release()
+		return nil, err
+	}
+	all, s := &h.sequences, &sequence{key: key, held: held, state: state}
+	s.mu.Lock()
+	s.expiry = time.AfterFunc(all.timeout, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.state != nil && time.Since(s.lastUse) >= all.timeout {
+			all.end(s)
+		}
+	})
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.open[key] = s // One that began meanwhile under this id is left to expire.
+	return s, nil
+}
+
+// lock returns an open sequence, locked, or nil.
+func (all *sequences) lock(key sequenceKey) *sequence {
+	all.mu.Lock()
+	s := all.open[key]
+	all.mu.Unlock()
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	if s.state == nil {
+		s.mu.Unlock()
+		return nil
+	}
+	return s
+}
+
+// end takes a sequence that is locked.
+func (all *sequences) end(s *sequence) {
+	s.expiry.Stop()
+	_ = s.state.Close() // Nothing is left to be done about it.
+	s.state = nil
+	s.held.Release()
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.open[s.key] == s {
+		delete(all.open, s.key)
+	}
+}
