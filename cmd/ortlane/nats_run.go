@@ -13,13 +13,22 @@ import (
 	"github.com/ortlane/ortlane/runtime"
 )
 
-// remoteFlags make run send its requests to workers.
+// remoteFlags make run send its requests to a server, or to workers.
 type remoteFlags struct {
 	natsFlags
 	window int
+	server string
 }
 
 func (f *remoteFlags) register(flags *pflag.FlagSet) {
+	// An unset shell variable must not mean a local run.
+	flags.Var(&flagValue{kind: "URL", set: func(text string) error {
+		f.server = text
+		if text == "" {
+			return errors.New("expected a URL such as http://127.0.0.1:8000")
+		}
+		return nil
+	}}, "server", "send the requests to the model named MODEL on this server, with the key in $"+keyVariable)
 	f.natsFlags.register(flags, "send the requests as durable jobs, through this NATS server, to the workers that serve the name MODEL")
 	flags.Var(count(&f.window, 1<<20), "window", "NATS: most jobs under way; allow 256 for each worker (default 1024)")
 }
@@ -30,7 +39,15 @@ func (f *remoteFlags) wanted(cmd *cobra.Command) (bool, error) {
 	if f.url == "" {
 		idle.AddFlagSet(f.security)
 		idle.AddFlag(cmd.Flag("window"))
-		return false, refuseGiven(idle, "needs --nats")
+		if err := refuseGiven(idle, "needs --nats"); err != nil || f.server == "" {
+			return false, err
+		}
+	}
+	why := "does nothing with --nats; give it to ortlane worker"
+	if f.server != "" && f.url != "" {
+		return false, usageError{errors.New("give either --server or --nats")}
+	} else if f.server != "" {
+		why = "does nothing with --server; give it to ortlane serve"
 	}
 	loading := pflag.NewFlagSet("", pflag.ContinueOnError)
 	new(modelFlags).register(loading)
@@ -39,7 +56,7 @@ func (f *remoteFlags) wanted(cmd *cobra.Command) (bool, error) {
 			idle.AddFlag(cmd.Flag(flag.Name))
 		}
 	})
-	return true, refuseGiven(idle, "does nothing with --nats; give it to ortlane worker")
+	return true, refuseGiven(idle, why)
 }
 
 // open connects to the workers that serve name.

@@ -32,7 +32,7 @@ Exit codes: 0 success, 1 the work failed, 2 wrong usage, 3 some requests failed,
 	}
 	root.PersistentFlags().StringVar(&a.library, "library", "", "`path` of the ONNX Runtime library (default: $ORTLANE_LIBRARY, the cache, the system, a download)")
 	root.PersistentFlags().BoolVarP(&a.verbose, "verbose", "v", false, "show ONNX Runtime's warnings and errors as they happen")
-	root.AddCommand(a.inspectCommand(), a.runCommand(), a.embedCommand(), a.workerCommand(), a.benchCommand(), a.tuneCommand(), a.driftCommand(), a.doctorCommand(), a.fetchCommand(), a.verifyCommand())
+	root.AddCommand(a.inspectCommand(), a.runCommand(), a.embedCommand(), a.serveCommand(), a.workerCommand(), a.benchCommand(), a.tuneCommand(), a.driftCommand(), a.doctorCommand(), a.fetchCommand(), a.verifyCommand())
 	return root
 }
 

@@ -49,6 +49,7 @@ to --output appears only when it is complete.`,
   ortlane run model.onnx -i customers.parquet --keep id -o scores.parquet
   ortlane run model.onnx -i images.npy -o logits.npy
   ortlane run model.onnx -i ids=ids.npy -i mask=mask.npy -o embedding=out.npy
+  ortlane run model --server http://127.0.0.1:8000 -i requests.jsonl
   ortlane run model --nats nats://127.0.0.1:4222 -i requests.jsonl`,
 		Args: oneModel,
 		RunE: func(cmd *cobra.Command, args []string) error { return a.run(cmd, args[0], &o) },
@@ -68,6 +69,8 @@ to --output appears only when it is complete.`,
 func (a *app) openTarget(cmd *cobra.Command, name string, o *runOptions) (target, error) {
 	if remote, err := o.remote.wanted(cmd); err != nil {
 		return target{}, err
+	} else if o.remote.server != "" {
+		return openServed(cmd.Context(), o.remote.server, name, o.model.config.Outputs)
 	} else if remote {
 		return o.remote.open(cmd, name, o.model.config.Outputs)
 	}

@@ -117,7 +117,7 @@ func (a *app) work(cmd *cobra.Command, path string, o *workerOptions) (err error
 		return errors.New(workerFlagNames.Replace(err.Error()))
 	}
 	endpoints.worker.Store(worker)
-	stopReloading := reloadOn(cmd.Context(), hangups, model, path, log)
+	stopReloading := reloadOn(cmd.Context(), hangups, func(ctx context.Context) error { return model.Reload(ctx, path) }, log.With("file", path))
 	defer stopReloading()
 	log.Info("serving", "model", worker.Name(), "nats", withoutCredentials(conn.ConnectedUrl()))
 

@@ -5,12 +5,10 @@ import (
 	"log/slog"
 	"os"
 	"sync"
-
-	"github.com/ortlane/ortlane/runtime"
 )
 
-// reloadOn loads the model's file again at each signal, until ctx ends or stop is called.
-func reloadOn(ctx context.Context, signals <-chan os.Signal, model *runtime.Model, path string, log *slog.Logger) (stop func()) {
+// reloadOn calls reload at each signal, until ctx ends or stop is called.
+func reloadOn(ctx context.Context, signals <-chan os.Signal, reload func(context.Context) error, log *slog.Logger) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var reloading sync.WaitGroup
 	reloading.Go(func() {
@@ -20,9 +18,9 @@ func reloadOn(ctx context.Context, signals <-chan os.Signal, model *runtime.Mode
 				return
 			case <-signals:
 			}
-			err := model.Reload(ctx, path)
+			err := reload(ctx)
 			if err == nil {
-				log.Info("reloaded", "file", path)
+				log.Info("reloaded")
 			} else if ctx.Err() == nil {
 				log.Error("not reloaded; the old model goes on serving", "error", err)
 			}
