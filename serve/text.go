@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/ortlane/ortlane/internal/jsontensor"
 	"github.com/ortlane/ortlane/serve/repository"
@@ -37,7 +38,7 @@ func (t *textInputs) UnmarshalJSON(data []byte) error {
 	if s.TakeNull() {
 		return nil
 	}
-	if ahead := s; !ahead.Take('[') || ahead.Peek() != '"' && ahead.Peek() != '[' {
+	if ahead := s; !ahead.Take('[') || !strings.ContainsRune(`"[]`, rune(ahead.Peek())) {
 		return t.add(&s)
 	}
 	return s.List('[', ']', func() error { return t.add(&s) })
@@ -49,6 +50,7 @@ func (t *textInputs) add(s *jsontensor.Scanner) (err error) {
 	case len(*t) == maxTexts:
 		return errTooManyTexts
 	case s.Peek() == '[':
+		input.IDs = []int64{}
 		err = s.List('[', ']', func() error {
 			word, _ := s.Word() // none is no id either
 			id, err := strconv.ParseInt(word, 10, 64)
@@ -70,7 +72,7 @@ func (h *handler) embed(ctx context.Context, opts text.EmbedOptions, inputs text
 		return nil, errNoEmbedder
 	}
 	for _, input := range inputs {
-		if input.Text == "" && input.IDs == nil {
+		if input.Text == "" && len(input.IDs) == 0 {
 			return nil, errEmpty
 		}
 	}

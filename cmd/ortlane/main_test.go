@@ -83,9 +83,13 @@ func TestEveryFlagIsInTheManual(t *testing.T) {
 		if cmd.Example == "" || cmd.Long == "" || !strings.Contains(string(manual), "`"+cmd.Name()) {
 			t.Errorf("%s lacks help, an example or a place in the manual", cmd.Name())
 		}
+		page := string(manual)
+		if cmd.Name() == "serve" {
+			page += readServingPage(t)
+		}
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 			forNATS := cmd.Name() == "worker" || strings.HasPrefix(flag.Usage, "NATS") // They have a page of their own.
-			if !forNATS && !strings.Contains(string(manual), "--"+flag.Name) {
+			if !forNATS && !strings.Contains(page, "--"+flag.Name) {
 				t.Errorf("the manual lacks %s --%s", cmd.Name(), flag.Name)
 			}
 		})

@@ -91,6 +91,7 @@ func (a *app) serve(cmd *cobra.Command, paths []string, o *serveOptions) (err er
 	defer signal.Stop(hangups)
 	ctx, log := cmd.Context(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	o.config.Key = os.Getenv(keyVariable)
+	o.model.config.RejectWhenFull = true // Overload gets a quick 429.
 	// An address that is taken or refused should cost no download.
 	listeners, err := o.listen.open(o.config.Key != "", log)
 	if err != nil {

@@ -97,14 +97,14 @@ func listModel(folder *os.Root, name string) (found []files) {
 	for _, entry := range entries {
 		number, err := strconv.Atoi(entry.Name())
 		if err == nil && number > 0 && strconv.Itoa(number) == entry.Name() {
-			found = append(found, look(folder, key{name, number}))
+			found = append(found, listVersion(folder, key{name, number}))
 		}
 	}
 	return found
 }
 
-// look notes the size and time of a version's files, and of its model's settings.
-func look(folder *os.Root, k key) files {
+// listVersion notes the size and time of a version's files, and of its model's settings.
+func listVersion(folder *os.Root, k key) files {
 	f := files{key: k, label: strconv.Itoa(k.number), root: folder.Name()}
 	var stamp strings.Builder
 	note := func(file string) error {
@@ -145,5 +145,5 @@ func (f files) changed() bool {
 		return true
 	}
 	defer folder.Close()
-	return look(folder, f.key).stamp != f.stamp
+	return listVersion(folder, f.key).stamp != f.stamp
 }

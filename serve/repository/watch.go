@@ -11,17 +11,29 @@ import (
 func (r *Repository) watch() {
 	complaint := ""
 	for sleep(r.life, r.cfg.Poll) == nil {
-		r.looking.Lock()
-		now, err := list(r.paths)
+		err := r.look()
 		if err == nil {
-			r.apply(r.seen, now)
-			r.seen, complaint = now, ""
+			complaint = ""
 		} else if err.Error() != complaint {
 			complaint = err.Error()
 			r.cfg.Logger.Error("the models stay as they are", "error", err)
 		}
-		r.looking.Unlock()
 	}
+}
+
+func (r *Repository) look() error {
+	r.looking.Lock()
+	defer r.looking.Unlock()
+	return r.lookAfter(r.seen)
+}
+
+func (r *Repository) lookAfter(before listing) error {
+	now, err := list(r.paths)
+	if err == nil {
+		r.apply(before, now)
+		r.seen = now
+	}
+	return err
 }
 
 // refresh takes two looks, as far apart as it takes for the newest file to be Poll old.
@@ -39,13 +51,7 @@ func (r *Repository) refresh(ctx context.Context) error {
 	if err := sleep(ctx, wait); err != nil {
 		return err
 	}
-	now, err := list(r.paths)
-	if err != nil {
-		return err
-	}
-	r.apply(before, now)
-	r.seen = now
-	return nil
+	return r.lookAfter(before)
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
