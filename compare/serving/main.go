@@ -54,6 +54,9 @@ func (b *bench) run(ctx context.Context, only string) (err error) {
 	if b.only, err = regexp.Compile(only); err != nil {
 		return err
 	}
+	if b.peers, err = filepath.Abs(b.peers); err != nil {
+		return err
+	}
 	if b.work, err = os.MkdirTemp("", "ortlane-serving"); err != nil {
 		return err
 	}

@@ -132,8 +132,9 @@ elif SERVER == "mlserver":
 elif SERVER == "infinity":
 
     def main() -> None:
+        os.chdir(MODEL)  # It finds a folder's ONNX file only from there.
         os.execl(os.path.join(os.path.dirname(sys.executable), "infinity_emb"), "infinity_emb", "v2", "--host", HOST, "--port", PORT,
-                 "--model-id", MODEL, "--served-model-name", "minilm", "--engine", "optimum", "--device", "cpu", "--url-prefix", "/v1",
+                 "--model-id", ".", "--served-model-name", "minilm", "--engine", "optimum", "--device", "cpu", "--url-prefix", "/v1",
                  "--batch-size", str(BATCH), "--pooling-method", "mean", "--no-model-warmup", "--onnx-disable-optimize",
                  "--no-bettertransformer", "--log-level", "error")
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -61,6 +62,7 @@ func (b *bench) measure(ctx context.Context, t table, c contender) (r result, er
 	var log bytes.Buffer
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = b.work, &log, &log
+	cmd.WaitDelay = time.Second
 	cmd.Env = append(os.Environ(), "ORTLANE_API_KEY=", "HF_HUB_OFFLINE=1", "DO_NOT_TRACK=1", "INFINITY_ANONYMOUS_USAGE_STATS=0")
 	kill := inOwnGroup(cmd)
 	begin := time.Now()
@@ -71,7 +73,7 @@ func (b *bench) measure(ctx context.Context, t table, c contender) (r result, er
 	exited := make(chan struct{})
 	go func() {
 		defer close(exited)
-		cancel(fmt.Errorf("the server exited: %w", cmd.Wait()))
+		cancel(errors.Join(errors.New("the server exited"), cmd.Wait()))
 	}()
 	defer func() {
 		kill()
