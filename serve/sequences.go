@@ -2,6 +2,7 @@ package serve
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -45,8 +46,15 @@ func (h *handler) step(ctx context.Context, r *request) (outputs tensor.List, ve
 		return nil, "", invalid("model %.100q has no open sequence %s; begin one with sequence_start, and send its next request within %v", r.model, r.sequence, all.timeout)
 	}
 	defer s.mu.Unlock()
-	outputs, err = s.run(ctx, r)
-	if err == nil && r.end || err != nil && r.start {
+	ends := r.start // if the step fails
+	if outputs, err = s.run(ctx, r); err == nil {
+		ends = r.end
+		// The state has moved on, so a corrected request would count twice.
+		if outputs, err = r.choose(outputs); err != nil {
+			ends, err = true, fmt.Errorf("%w; the state is no output, and sequence %s has ended", err, r.sequence)
+		}
+	}
+	if ends {
 		all.end(s)
 	} else {
 		s.lastUse = time.Now()
@@ -62,21 +70,7 @@ func (s *sequence) run(ctx context.Context, r *request) (tensor.List, error) {
 	if err := unpack(r.inputs, s.held.Model.Inputs); err != nil {
 		return nil, invalid("%w", err)
 	}
-	// A request that is refused must not have moved the state on.
-	if len(r.outputs) > 0 {
-		var names tensor.List
-		for _, spec := range s.held.Model.Outputs() {
-			names = append(names, tensor.None(spec.Name))
-		}
-		if _, err := r.choose(names); err != nil {
-			return nil, err
-		}
-	}
-	outputs, err := s.state.Step(ctx, r.inputs...)
-	if err != nil {
-		return nil, err
-	}
-	return r.choose(outputs)
+	return s.state.Step(ctx, r.inputs...)
 }
 
 // startSequence returns a new sequence, locked.

@@ -46,6 +46,10 @@ type Settings struct {
 	NoPadding  *bool          `json:"no_padding"`
 	MaxTokens  *int           `json:"max_tokens"`
 	MaxRunTime string         `json:"max_run_time"` // such as "30s"
+
+	State         map[string]string `json:"state"`
+	MaxSequences  *int              `json:"max_sequences"`
+	ContextLength *int              `json:"context_length"`
 }
 
 // policy says which versions of a model may be served.
@@ -178,6 +182,11 @@ func (p *plan) applySettings(text string) error {
 	if s.BatchAxes != nil {
 		c.BatchAxes = s.BatchAxes
 	}
+	if s.State != nil {
+		c.State = s.State
+	}
+	set(&c.MaxSequences, s.MaxSequences)
+	set(&c.ContextLength, s.ContextLength)
 	set(&c.Lanes, s.Lanes)
 	set(&c.Threads, s.Threads)
 	set(&c.NoSpin, s.NoSpin)

@@ -20,12 +20,13 @@ output [ { name: "y", dims: 1 }, < name: "z\x21" > ]
 instance_group [ { count: 2 kind: KIND_CPU }, { count: 1; kind: KIND_GPU gpus: [ 0 ] } ]
 dynamic_batching { preferred_batch_size: [ 4, 8 ] max_queue_delay_microseconds: 100 }
 response_cache { enable: true }
+sequence_batching { state [ { input_name: "h0" output_name: "hn" initial_state: { zero_data: true } } ] }
 `
 
 func TestTritonsConfigAndThenOurs(t *testing.T) {
 	p := plan{config: runtime.ModelConfig{Threads: 5, NoSpin: true}}
 	ignored, err := p.applyTriton(tritonSample)
-	want := runtime.ModelConfig{Threads: 5, NoSpin: true, MaxBatch: 32, Outputs: []string{"y", "z!"}, Lanes: 3, MaxDelay: 100 * time.Microsecond}
+	want := runtime.ModelConfig{Threads: 5, NoSpin: true, MaxBatch: 32, Outputs: []string{"y", "z!"}, Lanes: 3, MaxDelay: 100 * time.Microsecond, State: map[string]string{"h0": "hn"}}
 	if err != nil || !reflect.DeepEqual(p.config, want) {
 		t.Errorf("got %+v, %v", p.config, err)
 	}
@@ -50,7 +51,8 @@ func TestBadSettings(t *testing.T) {
 		}
 	}
 	for text, says := range map[string]string{
-		`backend: "python"`: "only ONNX", `ensemble_scheduling {}`: "not supported", "\nmax_batch_size: -1": "line 2", `input [ {`: "file ends",
+		`backend: "python"`: "only ONNX", `ensemble_scheduling {}`: "not supported", `sequence_batching { control_input {} }`: "not supported",
+		"\nmax_batch_size: -1": "line 2", `input [ {`: "file ends",
 		`name: “a”`: "plain quotes", `a: 1 }`: "field's name", strings.Repeat("a {", 99): "nesting",
 	} {
 		if _, err := new(plan).applyTriton(text); !strings.Contains(fmt.Sprint(err), says) {

@@ -17,12 +17,15 @@ func (p *plan) applyTriton(text string) (ignored []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	t := tritonConfig{plan: p}
+	t := tritonConfig{plan: p, state: map[string]string{}}
 	if err := t.applyAll(fields); err != nil {
 		return nil, err
 	}
 	if t.outputs != nil {
 		p.config.Outputs = t.outputs
+	}
+	if len(t.state) > 0 {
+		p.config.State = t.state
 	}
 	if t.instances > 0 {
 		p.config.Lanes = t.instances
@@ -34,6 +37,7 @@ func (p *plan) applyTriton(text string) (ignored []string, err error) {
 type tritonConfig struct {
 	*plan
 	outputs, ignored []string
+	state            map[string]string
 	instances        int
 }
 
@@ -57,15 +61,19 @@ func (t *tritonConfig) apply(f field) (err error) {
 	refuse := func(why string) error { return fmt.Errorf("line %d: %s %s", f.line, f.path, why) }
 
 	switch f.path {
-	case "input", "output", "dynamic_batching", "instance_group", "version_policy", "version_policy.all", "version_policy.specific":
+	case "input", "output", "dynamic_batching", "instance_group", "version_policy", "version_policy.all", "version_policy.specific",
+		"sequence_batching", "sequence_batching.state.initial_state":
 		return t.applyAll(f.fields)
-	case "name", "instance_group.name", "input.name", "input.data_type", "input.dims", "input.format", "input.optional", "output.data_type", "output.dims":
+	case "name", "instance_group.name", "input.name", "input.data_type", "input.dims", "input.format", "input.optional", "output.data_type", "output.dims",
+		"sequence_batching.state.data_type", "sequence_batching.state.dims", "sequence_batching.state.input_name", "sequence_batching.state.output_name",
+		"sequence_batching.state.initial_state.data_type", "sequence_batching.state.initial_state.name", "sequence_batching.state.initial_state.zero_data":
 		// The folder and the model's own file say these.
 	case "platform", "backend":
 		if f.value != "onnxruntime_onnx" && f.value != "onnxruntime" {
 			return refuse(fmt.Sprintf("is %.40q; ortlane runs only ONNX models on ONNX Runtime", f.value))
 		}
-	case "ensemble_scheduling", "batch_input", "batch_output", "input.allow_ragged_batch":
+	case "ensemble_scheduling", "batch_input", "batch_output", "input.allow_ragged_batch",
+		"sequence_batching.control_input", "sequence_batching.state.initial_state.data_file":
 		if f.value != "false" {
 			return refuse("is not supported, and the model's answers depend on it")
 		}
@@ -74,6 +82,9 @@ func (t *tritonConfig) apply(f field) (err error) {
 		if !filepath.IsLocal(f.value) {
 			return refuse("must name a file in the version's folder")
 		}
+	case "sequence_batching.state":
+		t.state[f.get("input_name")] = f.get("output_name")
+		return t.applyAll(f.fields)
 	case "output.name":
 		t.outputs = append(t.outputs, f.value)
 	case "max_batch_size":
