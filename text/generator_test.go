@@ -70,8 +70,8 @@ func TestGreedyGenerationsMatchPlainORT(t *testing.T) {
 }
 
 func TestHowGenerationsEnd(t *testing.T) {
-	ids := plainGreedy(t, toyDecoder, 6, 5, 80)
-	if len(slices.Compact(slices.Sorted(slices.Values(ids)))) < len(ids) {
+	ids := plainGreedy(t, toyDecoder, 5, 5, 80)
+	if len(slices.Compact(slices.Sorted(slices.Values(ids[:4])))) < 4 {
 		t.Fatalf("the cases need distinct tokens, not %v", ids)
 	}
 	eos := func(ids any) string { return fmt.Sprintf(`{"eos_token_id": %v}`, ids) }

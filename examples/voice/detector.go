@@ -11,51 +11,37 @@ const (
 	sampleRate     = 16000
 	chunkSamples   = 512
 	overlapSamples = 64 // Silero wants the end of the last chunk before each new one.
-	stateWidth     = 128
 )
 
-// modelConfig says where the state has its rows, and shows a valid request, since the
-// model fails on guessed ones. The rate is a scalar, so streams of one rate share it.
+// modelConfig names the state, and shows a valid step, since the model fails on guessed
+// ones. The rate is a scalar, so streams of one rate share it.
 func modelConfig() runtime.ModelConfig {
-	return runtime.ModelConfig{
-		BatchAxes: map[string]int{"state": 1, "stateN": 1},
-		Example:   newDetector(nil).inputs(),
-	}
+	return runtime.ModelConfig{State: map[string]string{"state": "stateN"}, Example: newDetector(nil).inputs}
 }
 
-// detector is one stream's memory.
+// detector listens to one stream. Its sequence keeps the model's state.
 type detector struct {
-	model       *runtime.Model
-	window      []float32
-	state, next []float32
-	rate        []int64
-	speech      []float32
+	sequence *runtime.Sequence
+	window   []float32
+	inputs   tensor.List // the first is a view of window
 }
 
-func newDetector(model *runtime.Model) *detector {
-	return &detector{
-		model: model, window: make([]float32, overlapSamples+chunkSamples),
-		state: make([]float32, 2*stateWidth), next: make([]float32, 2*stateWidth),
-		rate: []int64{sampleRate}, speech: make([]float32, 1),
-	}
-}
-
-func (d *detector) inputs() tensor.List {
-	return tensor.List{
-		tensor.New("input", d.window, 1, len(d.window)),
-		tensor.New("state", d.state, 2, 1, stateWidth),
-		tensor.New("sr", d.rate),
-	}
+func newDetector(sequence *runtime.Sequence) *detector {
+	window := make([]float32, overlapSamples+chunkSamples)
+	return &detector{sequence, window, tensor.List{tensor.New("input", window, 1, len(window)), tensor.New("sr", []int64{sampleRate})}}
 }
 
 // hear returns the probability that the stream's next chunk is speech.
 func (d *detector) hear(ctx context.Context, chunk []float32) (float32, error) {
 	copy(d.window, d.window[chunkSamples:])
 	copy(d.window[overlapSamples:], chunk)
-	outputs := tensor.List{tensor.New("output", d.speech, 1, 1), tensor.New("stateN", d.next, 2, 1, stateWidth)}
-	if err := d.model.InferInto(ctx, outputs, d.inputs()...); err != nil {
+	outputs, err := d.sequence.Step(ctx, d.inputs...)
+	if err != nil {
 		return 0, err
 	}
-	d.state, d.next = d.next, d.state // An output may not overlap an input, so two buffers take turns.
-	return d.speech[0], nil
+	speech, err := tensor.Data[float32](outputs.Get("output"))
+	if err != nil {
+		return 0, err
+	}
+	return speech[0], nil
 }

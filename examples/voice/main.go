@@ -4,8 +4,8 @@
 //	unzip -j silero_vad-*.whl silero_vad/data/silero_vad.onnx
 //	go run ./examples/voice -model silero_vad.onnx
 //
-// The model is recurrent. Each stream is a goroutine that carries its own state and sends
-// one chunk at a time, and the runtime batches across streams. Start reading at detector.go.
+// The model is recurrent. Each stream is a goroutine with a sequence, which keeps its state. It
+// sends one chunk at a time, and the runtime batches across streams. Start reading at detector.go.
 package main
 
 import (
@@ -104,7 +104,12 @@ func serve(ctx context.Context, model *runtime.Model, sound audio, opts options,
 	streams, ctx := errgroup.WithContext(ctx)
 	for stream := range opts.streams {
 		streams.Go(func() error {
-			d := newDetector(model)
+			sequence, err := model.OpenSequence(ctx)
+			if err != nil {
+				return fmt.Errorf("stream %d: %w", stream, err)
+			}
+			defer sequence.Close()
+			d := newDetector(sequence)
 			for i := range opts.chunks {
 				speech, err := d.hear(ctx, sound.chunk(stream, i))
 				if err != nil {

@@ -19,6 +19,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+const stateWidth = 128
+
 // standIn has Silero's signature and one LSTM step, with random weights. ORTLANE_SILERO names the real file.
 func standIn(t *testing.T) string {
 	const features = 8
