@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	goruntime "runtime"
+	"slices"
 	"strconv"
 	"time"
 
@@ -23,6 +24,7 @@ type benchOptions struct {
 	model            modelFlags
 	sample           sampleFlags
 	callers          int
+	generation       loadgen.Generation
 	rate             float64
 	duration, warmUp time.Duration
 }
@@ -38,7 +40,10 @@ In a closed loop, the default, each caller sends a request as soon as its last i
 That finds the most that the model can do. With --rate the loop is open: requests arrive at
 random times, as at a service, and latency counts from when each was due.
 
-Requests are made up unless --input gives real ones. The callers share the model's cores.`,
+Requests are made up unless --input gives real ones. The callers share the model's cores.
+
+A language model is measured by generations instead: tokens a second, the time to the first
+token and the gaps between tokens, for 1, 4 and 16 sequences at once, or as many as --callers.`,
 		Example: `  ortlane bench model.onnx
   ortlane bench model.onnx --callers 1
   ortlane bench model.onnx --rate 20000 --duration 30s --json
@@ -58,6 +63,8 @@ Requests are made up unless --input gives real ones. The callers share the model
 	}}, "rate", "requests a second of an open loop")
 	flags.Var(positiveSpan(&o.duration), "duration", "how long to measure (default 5s)")
 	flags.Var(span(&o.warmUp), "warm-up", "how long to run before that (default 1s)")
+	flags.Var(count(&o.generation.PromptTokens, 1<<20), "prompt-tokens", "length of a language model's prompts (default 32)")
+	flags.Var(count(&o.generation.NewTokens, 1<<20), "new-tokens", "tokens that each of its generations adds (default 64)")
 	o.sample.register(flags)
 	o.model.reading = &o.sample.input
 	o.model.register(flags)
@@ -85,11 +92,17 @@ type benchReport struct {
 	MeanBatch         float64       `json:"mean_batch"`
 	PaddingShare      float64       `json:"padding_share"`
 	LaneUse           float64       `json:"lane_use"`
-	Memory            struct {
-		PeakResident byteSize `json:"peak_resident,omitempty"`
-		Weights      byteSize `json:"weights"`
-		Arena        byteSize `json:"arena"`
-	} `json:"memory_bytes"`
+	Memory            memoryReport  `json:"memory_bytes"`
+}
+
+type memoryReport struct {
+	PeakResident byteSize `json:"peak_resident,omitempty"`
+	Weights      byteSize `json:"weights"`
+	Arena        byteSize `json:"arena"`
+}
+
+func memoryOf(stats runtime.Stats) memoryReport {
+	return memoryReport{peakResident(), byteSize(stats.WeightBytes), byteSize(stats.ArenaBytes)}
 }
 
 type latencyReport struct {
@@ -112,6 +125,13 @@ func (a *app) bench(cmd *cobra.Command, path string, o *benchOptions) (err error
 		return err
 	}
 	defer func() { err = errors.Join(err, rt.Close()) }()
+	_, isDecoder := model.Decoder()
+	if isDecoder && !slices.ContainsFunc([]string{"rate", "input", "shape", "axis-size"}, cmd.Flags().Changed) {
+		return benchDecoder(cmd, path, model, o)
+	}
+	if o.generation != (loadgen.Generation{}) {
+		return usageError{errors.New("--prompt-tokens and --new-tokens are for a language model with a cache, and without --rate, --input, --shape or --axis-size")}
+	}
 	s, err := o.sample.load(cmd, model.Inputs(), o.model.config.BatchAxes)
 	if err != nil {
 		return err
@@ -172,7 +192,7 @@ func (r *benchReport) fill(result loadgen.Result, before, after runtime.Stats) {
 	r.Elapsed, r.Answered, r.Unanswered, r.Latency = secondsOf(result.Elapsed), result.Answered, result.Unanswered, latencyOf(result)
 	r.RequestsPerSecond, r.RowsPerSecond = result.Throughput(), float64(during.Rows)/result.Elapsed.Seconds()
 	r.MeanBatch, r.PaddingShare, r.LaneUse = during.MeanBatch(), during.PaddingShare(), during.LaneUse()
-	r.Memory.PeakResident, r.Memory.Weights, r.Memory.Arena = peakResident(), byteSize(after.WeightBytes), byteSize(after.ArenaBytes)
+	r.Memory = memoryOf(after)
 }
 
 func (r *benchReport) describe(p *page) {
@@ -192,9 +212,13 @@ func (r *benchReport) describe(p *page) {
 	if r.Reason != "" {
 		p.field("", r.Reason)
 	}
-	memory := fmt.Sprintf("weights %v, arena %v", r.Memory.Weights, r.Memory.Arena)
-	if r.Memory.PeakResident > 0 {
-		memory = fmt.Sprintf("peak resident %v; %s", r.Memory.PeakResident, memory)
+	r.Memory.describe(p)
+}
+
+func (m memoryReport) describe(p *page) {
+	memory := fmt.Sprintf("weights %v, arena %v", m.Weights, m.Arena)
+	if m.PeakResident > 0 {
+		memory = fmt.Sprintf("peak resident %v; %s", m.PeakResident, memory)
 	}
 	p.field("Memory", memory)
 }

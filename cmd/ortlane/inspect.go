@@ -30,6 +30,7 @@ func (a *app) inspectCommand() *cobra.Command {
 		Short: "Show a model's inputs, outputs and weights, whether it batches, and Go that calls it",
 		Long: `Inspect loads a model and describes it: inputs, outputs, opsets and weights, whether its
 requests can share a run and why, and a Go program that calls it with the flags given here.
+For a language model, it also describes the cache, and the program uses a sequence.
 
 If ONNX Runtime refuses the model, what the file itself says is still shown, and the exit
 code is 1.`,
@@ -66,6 +67,7 @@ type inspection struct {
 	Outputs  []specReport    `json:"outputs"`
 	Graph    *graphReport    `json:"graph,omitempty"`    // nil for an .ort file
 	Batching *batchingReport `json:"batching,omitempty"` // nil if it did not load
+	Decoder  *decoderReport  `json:"decoder,omitempty"`
 	Go       string          `json:"go,omitempty"`
 	Error    string          `json:"error,omitempty"`
 }
@@ -115,7 +117,12 @@ func (a *app) inspect(cmd *cobra.Command, path string, f *modelFlags) (*inspecti
 	r.Inputs, r.Outputs = specReports(model.Inputs()), specReports(model.Outputs())
 	schema := format.Schema{Inputs: model.Inputs(), BatchAxes: f.config.BatchAxes}
 	r.Batching = batchingOf(model.Stats(), f.config, schema)
-	r.Go, err = snippet(path, f, schema, model.Outputs())
+	if info, ok := model.Decoder(); ok {
+		r.Decoder, r.Batching.Hint = &decoderReport{info.ContextLength, byteSize(info.TokenBytes), info.InPlace}, ""
+		r.Go, err = decoderSnippet(path, f)
+	} else {
+		r.Go, err = snippet(path, f, schema, model.Outputs())
+	}
 	return r, errors.Join(err, rt.Close())
 }
 
@@ -192,8 +199,12 @@ func batchingOf(stats runtime.Stats, config runtime.ModelConfig, schema format.S
 
 func (r *inspection) describe(p *page) {
 	p.fieldf("Model", "%s, %v", r.Path, r.Bytes)
-	describeSpecs(p, "Inputs", r.Inputs)
-	describeSpecs(p, "Outputs", r.Outputs)
+	if r.Decoder != nil {
+		r.Decoder.describe(p, r.Inputs, r.Outputs)
+	} else {
+		describeSpecs(p, "Inputs", r.Inputs)
+		describeSpecs(p, "Outputs", r.Outputs)
+	}
 	if r.Graph != nil {
 		r.Graph.describe(p)
 	}

@@ -52,15 +52,17 @@ func run(ctx context.Context) error {
 		return err
 	}
 
-	// Call this from any number of goroutines, with your own data.
-	outputs, err := model.Infer(ctx,
-%s)
-	if err != nil {
-		return err
-	}
 %s	return nil
 }
 `
+
+const inferTemplate = `// Call this from any number of goroutines, with your own data.
+outputs, err := model.Infer(ctx,
+%s)
+if err != nil {
+	return err
+}
+%s`
 
 // snippet returns a program that calls the model once.
 func snippet(path string, f *modelFlags, schema format.Schema, outputs []tensor.Spec) (string, error) {
@@ -75,6 +77,11 @@ func snippet(path string, f *modelFlags, schema format.Schema, outputs []tensor.
 	if len(outputs) == 0 {
 		reads.WriteString("fmt.Println(outputs)\n")
 	}
+	return p.source(path, f, fmt.Sprintf(inferTemplate, &inputs, &reads))
+}
+
+// source returns the whole program, which loads the model and then runs body.
+func (p *program) source(path string, f *modelFlags, body string) (string, error) {
 	devices, config := p.devices(f.cappedDevices()), p.config(f.config)
 	for _, path := range []string{"context", "fmt", "log", runtimePackage} {
 		p.use(path)
@@ -87,7 +94,7 @@ func snippet(path string, f *modelFlags, schema format.Schema, outputs []tensor.
 			standard += strconv.Quote(path) + "\n"
 		}
 	}
-	source, err := goformat.Source(fmt.Appendf(nil, programTemplate, standard+"\n"+own, devices, path, config, &inputs, &reads))
+	source, err := goformat.Source(fmt.Appendf(nil, programTemplate, standard+"\n"+own, devices, path, config, body))
 	return string(source), err
 }
 
