@@ -76,8 +76,8 @@ func (b *textBench) embed(ctx context.Context, out io.Writer) error {
 				for _, rows := range []int{1, 4, 16} {
 					settings = append(settings, textEntry{
 						name: peer.name + " " + p.name, setting: fmt.Sprintf("%v, %s", th, counted(rows, "row")), exact: p.value == runtime.PrecisionExact,
-						run:     func() error { _, err := c.embed(embedOrder{rows, false}); return err },
-						answers: func() ([][]float32, error) { return c.embed(embedOrder{rows, true}) },
+						run:     func() error { _, err := ask[[][]float32](c, embedOrder{rows, false}); return err },
+						answers: func() ([][]float32, error) { return ask[[][]float32](c, embedOrder{rows, true}) },
 					})
 				}
 			}
@@ -120,14 +120,15 @@ func (b *textBench) writePeerFolder(ctx context.Context, folder, onnx string, li
 	return err
 }
 
-func (c *child) embed(order embedOrder) (vectors [][]float32, _ error) {
+// ask sends a peer one line of JSON, and reads one.
+func ask[Reply any](c *child, order any) (reply Reply, _ error) {
 	sendErr := json.NewEncoder(c.in).Encode(order)
 	line, err := c.out.ReadBytes('\n')
 	if err = cmp.Or(sendErr, err); err != nil {
-		return nil, fmt.Errorf("the peer failed (its message is above): %w", err)
+		return reply, fmt.Errorf("the peer failed (its message is above): %w", err)
 	}
-	err = json.Unmarshal(line, &vectors)
-	return vectors, err
+	err = json.Unmarshal(line, &reply)
+	return reply, err
 }
 
 func cosineDistance(a, b []float32) float64 {

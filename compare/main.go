@@ -34,6 +34,12 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if len(args) > 0 && (args[0] == "embed" || args[0] == "rerank") {
 		return runText(ctx, args[0], args[1:], stdout, stderr)
 	}
+	if len(args) > 0 && args[0] == "sequences" {
+		return runSequences(ctx, args[1:], stdout, stderr)
+	}
+	if len(args) == 3 && args[0] == generatorCommand {
+		return serveGenerations(ctx, args[1], args[2], os.Stdin, stdout)
+	}
 	o, err := parse(args, stderr)
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ type options struct {
 }
 
 const usage = `Usage: go -C compare run . [flags] [saved.json ...]
-       go -C compare run . embed|rerank [flags]
+       go -C compare run . embed|rerank|sequences [flags]
 
 Prints its tables as Markdown. Saved results join them; of two for one case, the later counts.`
 
