@@ -86,7 +86,9 @@ func (m *meter) readBody(r *http.Request) (body []byte, err error) {
 			body, err = io.ReadAll(m)
 		}
 	case r.ContentLength >= 0 && r.ContentLength <= smallBody:
-		body = make([]byte, r.ContentLength)
+		// With its end aligned, so are the tensors before that, which then need no copy.
+		spare := -r.ContentLength & 15
+		body = make([]byte, spare+r.ContentLength)[spare:]
 		_, err = io.ReadFull(m, body)
 	default:
 		body, err = io.ReadAll(m)

@@ -132,6 +132,7 @@ elif SERVER == "mlserver":
 elif SERVER == "infinity":
 
     def main() -> None:
+        # Its warm-up and its graph rewriting are off, since they would lengthen its start.
         os.chdir(MODEL)  # It finds a folder's ONNX file only from there.
         os.execl(os.path.join(os.path.dirname(sys.executable), "infinity_emb"), "infinity_emb", "v2", "--host", HOST, "--port", PORT,
                  "--model-id", ".", "--served-model-name", "minilm", "--engine", "optimum", "--device", "cpu", "--url-prefix", "/v1",

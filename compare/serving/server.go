@@ -84,7 +84,7 @@ func (b *bench) measure(ctx context.Context, t table, c contender) (r result, er
 	}()
 
 	address := "127.0.0.1:" + port
-	for c.try(address, t, 1) != nil && time.Since(begin) < time.Minute {
+	for c.try(address, t, 1) != nil && time.Since(begin) < 3*time.Minute {
 		if ctx.Err() != nil {
 			return r, context.Cause(ctx)
 		}
