@@ -106,6 +106,9 @@ func (h *handler) serveGRPC(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	c := &call{handler: h, writer: w, body: meter{admission: &h.admission, source: r.Body}, Closer: r.Body}
+	if isProbe(r.URL.Path) { // Anybody may send one, so it must not use up the bytes of others.
+		c.body.source = http.MaxBytesReader(w, r.Body, 64)
+	}
 	defer c.body.release()
 	r = r.WithContext(context.WithValue(h.traced(r), callKey{}, c))
 	r.Body = c

@@ -83,6 +83,9 @@ func (r *Repository) load(v *version) error {
 		return errClosed
 	case errors.Is(err, errChanged) || errors.Is(err, runtime.ErrClosed):
 		return err
+	case v.proved: // The files are good, and an older version must not take their place.
+		log.Error("not loaded this time", "error", err)
+		return v.unavailable(err)
 	}
 	r.fail(v, err)
 	return nil
@@ -90,9 +93,13 @@ func (r *Repository) load(v *version) error {
 
 // fail keeps v from being tried again, until its files change or Load asks for it.
 func (r *Repository) fail(v *version, err error) {
-	// Whatever kind err is of, it is not the fault of the request that meets it.
-	v.failure = fmt.Errorf("%w: version %s of model %q cannot be loaded: %s", runtime.ErrUnavailable, v.label, v.model.name, err.Error())
+	v.failure = v.unavailable(err)
 	r.cfg.Logger.Error("not loaded", "model", v.model.name, "version", v.label, "error", err)
+}
+
+// unavailable drops the kind of err, which is not the fault of the request that meets it.
+func (v *version) unavailable(err error) error {
+	return fmt.Errorf("%w: version %s of model %q cannot be loaded: %s", runtime.ErrUnavailable, v.label, v.name, err.Error())
 }
 
 var errChanged = fmt.Errorf("%w: the model's files are being changed", runtime.ErrUnavailable)

@@ -41,7 +41,15 @@ func (m *model) best() *version {
 	if len(m.versions) == 0 {
 		return nil
 	}
-	return m.versions[max(0, slices.IndexFunc(m.versions, func(v *version) bool { return v.failure == nil }))]
+	for _, v := range m.versions {
+		if v.failure == nil {
+			return v
+		}
+		if m.serving != nil && m.serving.number == v.number { // Its files went bad after it was loaded.
+			return m.serving
+		}
+	}
+	return m.versions[0]
 }
 
 // choose returns the version that answers a request for label, where "" is the default.

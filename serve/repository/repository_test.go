@@ -164,6 +164,8 @@ func TestAVersionsLife(t *testing.T) {
 	f.expect("m", "", "version 3 adds 3")
 
 	f.write("m/3/model.onnx", "damage")
+	f.looks(4)
+	f.expect("m", "", "version 3 adds 3")
 	f.write("m/ortlane.json", "{")
 	f.looks(3)
 	f.expect("m", "", "version 3 adds 3")

@@ -146,7 +146,7 @@ func parseSettings(text string) (s Settings, err error) {
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 			return s, fmt.Errorf("line %d is not plain JSON: %w", 1+strings.Count(text[:syntax.Offset], "\n"), err)
 		}
-		return s, fmt.Errorf(`expected an object such as {"version": %d, "max_batch": 32}`, SettingsVersion)
+		return s, fmt.Errorf(`expected an object whose "version" is a plain whole number, such as {"version": %d, "max_batch": 32}`, SettingsVersion)
 	}
 	if head.Version != SettingsVersion {
 		return s, fmt.Errorf(`its "version" is missing or %d; this program reads "version": %d`, head.Version, SettingsVersion)
