@@ -21,8 +21,10 @@ async def main(url: str, grpc_address: str) -> None:
     assert await rest.is_model_ready(url, "ranker") and not await rest.is_model_ready(url, "none")
     assert await grpc.is_server_live() and await grpc.is_server_ready() and await grpc.is_model_ready("ranker")
     for binary in (False, True):
-        for response in (await rest.infer(url, request(binary), "ranker"), await grpc.infer(request(binary))):
-            assert response.id == "a" and (binary or response.model_version == "2")  # It drops a binary answer's version.
+        over_rest, over_grpc = await rest.infer(url, request(binary), "ranker"), await grpc.infer(request(binary))
+        assert over_grpc.model_version == "2"  # The REST client does not read it.
+        for response in (over_rest, over_grpc):
+            assert response.id == "a"
             np.testing.assert_array_equal(response.outputs[0].as_numpy(), -ROW)
     await rest.close()
     await grpc.close()
