@@ -91,8 +91,8 @@ func FuzzHTTP(f *testing.F) {
 		checkDecoder(t, len(body), func() (tensor.List, error) {
 			var r request
 			err := decodeRequest(&r, body, length)
-			if err == nil && unpack(r.inputs, func() []tensor.Spec { return specs }) != nil {
-				return nil, nil
+			if err == nil {
+				err = unpack(r.inputs, func() []tensor.Spec { return specs })
 			}
 			return r.inputs, err
 		})

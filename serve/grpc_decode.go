@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -108,7 +109,7 @@ func decodeTensor(m *inference.Tensor, raw [][]byte) (t tensor.Tensor, err error
 	switch {
 	case len(raw) == 0:
 		t, err = fromContents(m.Name, typ, shape, m.Contents)
-		return t, errors.Join(err, errors.Unwrap(t.Err())) // without the tensor's name, which the caller adds
+		return t, cmp.Or(err, errors.Unwrap(t.Err())) // without the tensor's name, which the caller adds
 	case proto.Size(m.Contents) > 0:
 		return t, errors.New("it has both contents and raw_input_contents")
 	}
@@ -144,7 +145,7 @@ func fromContents(name string, typ tensor.Type, shape []int, c *inference.Conten
 // narrow converts integers, and refuses those that do not fit.
 func narrow(wide tensor.Tensor, typ tensor.Type) (tensor.Tensor, error) {
 	if wide.Err() != nil || wide.Type() == typ {
-		return wide, nil
+		return wide, errors.Unwrap(wide.Err())
 	}
 	b := element.NewBuilder(typ, wide.Len())
 	for i := range wide.Len() {

@@ -111,7 +111,8 @@ func (p *pbtxtParser) value(path string, depth int) field {
 				if err != nil {
 					p.expected("a string with known escapes")
 					return f
-				} else if multibyte {
+				}
+				if multibyte {
 					joined.WriteRune(r)
 				} else {
 					joined.WriteByte(byte(r))
