@@ -5,10 +5,8 @@ import (
 	"context"
 	_ "embed"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -49,12 +47,13 @@ type generated struct {
 	First, Last float64
 }
 
-// generator is a contender at one setting, in a process of its own. All but llama-server read
+// generator is a contender at one setting, in processes of its own. All but llama-server read
 // a list of generations as a line of JSON, and answer with a list of what they generated.
 type generator struct {
 	name, setting string
+	processes     int
 	start         func() (*child, error)
-	run           func(*child, []generation) ([]generated, error)
+	run           func([]*child, []generation) ([]generated, error)
 }
 
 // generations returns prompts of real text. Their lengths are 8 to 38 tokens, and in another order their answers' are 16 to 76.
@@ -84,17 +83,48 @@ var generatorConfigs = map[string]runtime.ModelConfig{
 }
 
 func (b *sequenceBench) ours(ctx context.Context, setting string) generator {
-	return generator{ortlane, setting, func() (*child, error) {
+	return generator{ortlane, setting, 1, func() (*child, error) {
 		self, err := os.Executable()
 		if err != nil {
 			return nil, err
 		}
 		return startProcess(ctx, self, generatorCommand, b.model, setting)
-	}, askForGenerations}
+	}, func(processes []*child, all []generation) ([]generated, error) {
+		return ask[[]generated](processes[0], all)
+	}}
 }
 
-func askForGenerations(c *child, all []generation) ([]generated, error) {
-	return ask[[]generated](c, all)
+// inBatches sorts the generations by length, which no server could, so that a batch's rows end at about
+// one time. It gives each batch to the process with the fewest steps so far.
+func inBatches(rows int) func([]*child, []generation) ([]generated, error) {
+	return func(processes []*child, all []generation) ([]generated, error) {
+		byLength := make([]int, len(all))
+		for i := range byLength {
+			byLength[i] = i
+		}
+		slices.SortStableFunc(byLength, func(a, b int) int { return all[b].Tokens - all[a].Tokens })
+		shares, steps := make([][]int, len(processes)), make([]int, len(processes))
+		for batch := range slices.Chunk(byLength, rows) {
+			p := slices.Index(steps, slices.Min(steps))
+			shares[p], steps[p] = append(shares[p], batch...), steps[p]+all[batch[0]].Tokens
+		}
+		answers := make([]generated, len(all))
+		var group errgroup.Group
+		for p, share := range shares {
+			group.Go(func() error {
+				order := []generation{}
+				for _, i := range share {
+					order = append(order, all[i])
+				}
+				own, err := ask[[]generated](processes[p], order)
+				for n, answer := range own {
+					answers[share[n]] = answer
+				}
+				return err
+			})
+		}
+		return answers, group.Wait()
+	}
 }
 
 func serveGenerations(ctx context.Context, folder, setting string, in io.Reader, out io.Writer) error {
@@ -142,15 +172,16 @@ func (b *sequenceBench) generationPython(ctx context.Context) (string, error) {
 	return environment(ctx, b.log, "generate", []string{"onnxruntime==" + cgo.Loaded().Version(), "onnxruntime-genai==0.18.0", "gguf==0.19.0", "safetensors==0.8.0", "numpy==2.4.6"})
 }
 
-// genAI is onnxruntime-genai with static batches of so many rows, or with its Engine.
+// genAI is onnxruntime-genai with static batches of so many rows, or with its Engine. It holds
+// Python's global lock while it computes, so each of several runs is a process.
 func (b *sequenceBench) genAI(ctx context.Context, way string, rows int, th threading) generator {
-	return generator{"onnxruntime-genai", fmt.Sprintf("%s of %s, %v", way, counted(rows, "row"), th), func() (*child, error) {
+	return generator{"onnxruntime-genai", fmt.Sprintf("%s of %s, %v", way, counted(rows, "row"), th), th.Runs, func() (*child, error) {
 		python, err := b.generationPython(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return startProcess(ctx, python, "-c", generateScript, cmp.Or(b.genaiModel, b.model), way, strconv.Itoa(rows), strconv.Itoa(th.Runs), strconv.Itoa(th.Threads))
-	}, askForGenerations}
+		return startProcess(ctx, python, "-c", generateScript, cmp.Or(b.genaiModel, b.model), way, strconv.Itoa(rows), strconv.Itoa(th.Threads))
+	}, inBatches(rows)}
 }
 
 func (b *sequenceBench) againstBatchOff(ctx context.Context) error {
@@ -169,136 +200,4 @@ func (b *sequenceBench) oneGeneration(ctx context.Context) error {
 		settings = append(settings, b.genAI(ctx, "batch", 1, threading{1, threads, true}))
 	}
 	return b.race(ctx, 1, 0.95, "default", settings...)
-}
-
-// runningGenerator is a generator whose process has started, with its turns so far.
-type runningGenerator struct {
-	generator
-	*child
-	turns [][]generated
-}
-
-// warm starts a generator, and has it take a few steps of every generation.
-func warm(g generator, all []generation) (*runningGenerator, error) {
-	c, err := g.start()
-	if err != nil {
-		return nil, err
-	}
-	short := slices.Clone(all)
-	for i := range short {
-		short[i].Tokens = min(short[i].Tokens, 4)
-	}
-	if _, err := g.run(c, short); err != nil {
-		c.close()
-		return nil, err
-	}
-	return &runningGenerator{generator: g, child: c}, nil
-}
-
-func (g *runningGenerator) takeTurn(all []generation) error {
-	answers, err := g.run(g.child, all)
-	if err == nil && !slices.EqualFunc(answers, all, func(a generated, one generation) bool { return len(a.IDs) == one.Tokens }) {
-		err = errors.New("it did not generate the number of tokens that was asked for")
-	}
-	g.turns = append(g.turns, answers)
-	return err
-}
-
-func tokensPerSecond(answers []generated) float64 {
-	var tokens, seconds float64
-	for _, a := range answers {
-		tokens, seconds = tokens+float64(len(a.IDs)), max(seconds, a.Last)
-	}
-	return tokens / seconds
-}
-
-// fastestOf tries each setting once, reports them all, and leaves the best running.
-func (b *sequenceBench) fastestOf(settings []generator, all []generation) (best *runningGenerator, _ error) {
-	if len(settings) == 1 {
-		return warm(settings[0], all)
-	}
-	most := 0.0
-	for _, setting := range settings {
-		g, err := warm(setting, all)
-		if err == nil {
-			err = g.takeTurn(all)
-		}
-		if err != nil {
-			b.log.Warn("a setting failed", "setting", setting.setting, "error", err)
-			b.out.printf("- Tried %s: it failed.\n", setting.setting)
-		} else {
-			speed := tokensPerSecond(g.turns[0])
-			b.out.printf("- Tried %s: %s tokens a second.\n", setting.setting, figure(speed))
-			if speed > most {
-				best, g, most = g, best, speed
-			}
-		}
-		if g != nil {
-			g.close()
-		}
-	}
-	if best == nil {
-		return nil, errors.New("the peer failed at every setting")
-	}
-	b.out.printf("\n")
-	best.turns = nil
-	return best, nil
-}
-
-// race has ortlane and the best of a peer's settings take turns at the same generations.
-func (b *sequenceBench) race(ctx context.Context, count int, target float64, setting string, peer ...generator) error {
-	all, err := b.generations(ctx, count)
-	if err != nil {
-		return err
-	}
-	theirs, err := b.fastestOf(peer, all)
-	if err != nil {
-		return err
-	}
-	defer theirs.close()
-	ours, err := warm(b.ours(ctx, setting), all)
-	if err != nil {
-		return err
-	}
-	defer ours.close()
-	both := []*runningGenerator{ours, theirs}
-	var ratios []float64
-	for round := range b.rounds {
-		for _, g := range []*runningGenerator{both[round%2], both[1-round%2]} {
-			if err := g.takeTurn(all); err != nil {
-				return fmt.Errorf("%s, %s: %w", g.name, g.setting, err)
-			}
-		}
-		ratios = append(ratios, tokensPerSecond(ours.turns[round])/tokensPerSecond(theirs.turns[round]))
-	}
-	b.out.printf("| Contender | Setting | Tokens a second | First token: median, last | Peak memory | Generations as in the first line |\n|---|---|--:|--:|--:|--:|\n")
-	for _, g := range both {
-		first := func(share float64) string {
-			return duration(medianOf(g.turns, func(answers []generated) float64 { return firstTokenTime(answers, share) }))
-		}
-		b.out.row(g.name, g.setting, figure(medianOf(g.turns, tokensPerSecond)), first(0.5)+", "+first(1),
-			size(1024*processStatus(g.cmd.Process.Pid, "VmHWM")), fmt.Sprint(agreeing(g.turns[0], ours.turns[0]), " of ", count))
-	}
-	b.out.printf("\nortlane has %s the tokens a second (%s to %s); the target is at least %s.\n",
-		times(median(ratios)), times(slices.Min(ratios)), times(slices.Max(ratios)), times(target))
-	return nil
-}
-
-func firstTokenTime(answers []generated, share float64) float64 {
-	sorted := slices.SortedFunc(slices.Values(answers), func(a, b generated) int { return cmp.Compare(a.First, b.First) })
-	return sorted[int(math.Ceil(share*float64(len(sorted))))-1].First
-}
-
-// agreeing counts the generations that are equal up to the end of text, which the peers ignore by choosing another token.
-func agreeing(got, want []generated) (count int) {
-	for i := range want {
-		end := slices.Index(want[i].IDs, endOfText)
-		if end < 0 {
-			end = len(want[i].IDs)
-		}
-		if slices.Equal(got[i].IDs[:end], want[i].IDs[:end]) {
-			count++
-		}
-	}
-	return count
 }

@@ -91,7 +91,7 @@ func (b *sequenceBench) llama(ctx context.Context, model, socket, flags string) 
 			}
 		}
 	}
-	return generator{"llama.cpp Q8_0", flags, start, func(_ *child, all []generation) ([]generated, error) {
+	return generator{"llama.cpp Q8_0", flags, 1, start, func(_ []*child, all []generation) ([]generated, error) {
 		return allAtOnce(all, func(one generation, got func(...int64)) error { return client.generate(ctx, one, got) })
 	}}
 }

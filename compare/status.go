@@ -17,13 +17,13 @@ func processStatus(pid int, field string) (value float64) {
 	return value
 }
 
-// peakMemory returns the most bytes that have been resident: in the Python processes, if there are any, or else in this one.
-func (m *model) peakMemory() (total float64) {
+// peakResident returns the most bytes that have been resident: in the children, if there are any, or else in this one.
+func peakResident(children []*child) (total float64) {
 	peak := func(pid int) float64 { return 1024 * processStatus(pid, "VmHWM") }
-	if len(m.children) == 0 {
+	if len(children) == 0 {
 		return peak(os.Getpid())
 	}
-	for _, c := range m.children {
+	for _, c := range children {
 		total += peak(c.cmd.Process.Pid)
 	}
 	return total

@@ -53,7 +53,7 @@ func (m *model) take(ctx context.Context, p player, t turn) (round, error) {
 		s.CPU = (processorTime() - before).Seconds() / s.work
 	}
 	if m.bench.alone { // Checking opens a session, so it comes afterwards.
-		s.Peak = m.peakMemory()
+		s.Peak = peakResident(m.children)
 	}
 	if err := cmp.Or(ctx.Err(), err, m.check(ctx, s.kept, s.pooled)); err != nil {
 		return round{}, err

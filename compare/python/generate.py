@@ -3,13 +3,12 @@
 import json
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 import onnxruntime_genai as og
 
-FOLDER, WAY, ROWS, RUNS, THREADS = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), int(sys.argv[5])
+FOLDER, WAY, ROWS, THREADS = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
 PAD = 2
 
 
@@ -72,12 +71,11 @@ if WAY == "Engine":
     config.overlay(json.dumps({"engine": {"static_batching": {"max_batch_size": ROWS}}}))
 model = og.Model(config)
 engine = og.Engine(model) if WAY == "Engine" else None
-with ThreadPoolExecutor(RUNS) as pool:
-    for line in sys.stdin:
-        generations = [Generation(**order) for order in json.loads(line)]
-        if engine:
-            run_engine(generations)
-        else:  # Knowing the lengths beforehand, as no server does, lets a batch's rows end at about one time.
-            by_length = sorted(generations, key=lambda g: -g.tokens)
-            list(pool.map(run_batch, [by_length[first : first + ROWS] for first in range(0, len(by_length), ROWS)]))
-        print(json.dumps([{"ids": g.ids, "first": g.first, "last": g.last} for g in generations]), flush=True)
+for line in sys.stdin:
+    generations = [Generation(**order) for order in json.loads(line)]
+    if engine:
+        run_engine(generations)
+    else:
+        for first in range(0, len(generations), ROWS):
+            run_batch(generations[first : first + ROWS])
+    print(json.dumps([{"ids": g.ids, "first": g.first, "last": g.last} for g in generations]), flush=True)
