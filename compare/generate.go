@@ -175,12 +175,16 @@ func (b *sequenceBench) generationPython(ctx context.Context) (string, error) {
 // genAI is onnxruntime-genai with static batches of so many rows, or with its Engine. It holds
 // Python's global lock while it computes, so each of several runs is a process.
 func (b *sequenceBench) genAI(ctx context.Context, way string, rows int, th threading) generator {
+	model := b.model
+	if rows == 1 { // With the pruned export, a padded batch gets wrong tokens and the Engine fails.
+		model = cmp.Or(b.prunedModel, model)
+	}
 	return generator{"onnxruntime-genai", fmt.Sprintf("%s of %s, %v", way, counted(rows, "row"), th), th.Runs, func() (*child, error) {
 		python, err := b.generationPython(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return startProcess(ctx, python, "-c", generateScript, cmp.Or(b.genaiModel, b.model), way, strconv.Itoa(rows), strconv.Itoa(th.Threads))
+		return startProcess(ctx, python, "-c", generateScript, model, way, strconv.Itoa(rows), strconv.Itoa(th.Threads))
 	}, inBatches(rows)}
 }
 

@@ -22,8 +22,8 @@ The row llama needs llama-server, of llama.cpp, which conda-forge has.`
 // sequenceBench measures the rows of sequenceRows.
 type sequenceBench struct {
 	*bench
-	model, genaiModel, silero, llamaServer string
-	out                                    markdown
+	model, prunedModel, silero, llamaServer string
+	out                                     markdown
 }
 
 var sequenceRows = []struct {
@@ -53,7 +53,7 @@ func runSequences(ctx context.Context, args []string, stdout, stderr io.Writer) 
 	}
 	rows := flags.String("rows", strings.Join(names, ","), "the `rows` to measure")
 	flags.StringVar(&b.model, "model", "", "the `folder` of the model builder's float32 export of "+smolLM)
-	flags.StringVar(&b.genaiModel, "genai-model", "", "another export's `folder`, for onnxruntime-genai alone, such as one with prune_lm_head=true")
+	flags.StringVar(&b.prunedModel, "pruned-model", "", "the `folder` of an export with --extra_options prune_lm_head=true, for onnxruntime-genai's runs of one row")
 	flags.StringVar(&b.silero, "silero", "", "the `file` silero_vad.onnx")
 	flags.StringVar(&b.llamaServer, "llama-server", "llama-server", "that `program`")
 	flags.IntVar(&o.rounds, "rounds", 3, "how many turns each contender gets")
