@@ -105,9 +105,9 @@ type ModelConfig struct {
 	// Example is a valid request, for the batching check and the warm-up, where one cannot be guessed.
 	Example tensor.List
 
-	// State names, for each input that a [Sequence] keeps, the output that feeds it at the next step. Its first
-	// dynamic axis is the batch axis, unless BatchAxes says otherwise. Example need not hold it. A decoder's
-	// cache is found without this.
+	// State names, for each input that a [Sequence] keeps, the output that feeds it at the next step. Unless BatchAxes
+	// says otherwise, its batch axis is the one named as that of the other inputs, or else its first dynamic one if
+	// theirs is dynamic. Example need not hold it. A decoder's cache is found without this.
 	State map[string]string
 	// MaxSequences bounds the sequences that are open at once. 0 admits them until their states take a quarter
 	// of the arena's cap, counting at least 512 tokens for a decoder's. The open ones grow into the rest.

@@ -279,12 +279,19 @@ func TestDecodersThatDependOnTheirCompanyAreNotBatched(t *testing.T) {
 		return m
 	}
 	toFloat := testmodel.Int("to", int(tensor.Float32))
+	byTable := inserted("bias", testmodel.Op("Unsqueeze", "keys list1", "tuples"), testmodel.Op("GatherND", "table tuples", "by_place"), testmodel.Op("Add", "before by_place", "bias"))
+	byTable.Initializers = append(byTable.Initializers, testmodel.Random(1, "table", 64))
+	// Copies of a cache are padded on the left, and GroupQueryAttention reads from there.
+	copied := testmodel.Decoder{Context: 64, Fused: true}.Model()
+	copied.Nodes = append(copied.Nodes, testmodel.Op("Shape", "present.0.key", "measured"))
 	for name, model := range map[string]testmodel.Model{
-		"a bias by the key's place": inserted("bias", testmodel.Op("Cast", "keys", "places", toFloat), testmodel.Op("Mul", "places places", "squares"), testmodel.Op("Add", "before squares", "bias")),
-		"a scale by the length":     inserted("x0", testmodel.Op("Cast", "total", "length", toFloat), testmodel.Op("Div", "before length", "x0")),
-		"a mean over the rows":      inserted("x0", testmodel.Op("ReduceMean", "before list0", "mean"), testmodel.Op("Add", "before mean", "x0")),
-		"no use of the mask":        inserted("seen", testmodel.Op("Identity", "causal", "seen")),
-		"a sum along the cache":     inserted("weights0", testmodel.Op("Add", "scalar1 scalar2", "three"), testmodel.Op("CumSum", "before three", "weights0")),
+		"a table by the key's place": byTable,
+		"fused attention on copies":  copied,
+		"a bias by the key's place":  inserted("bias", testmodel.Op("Cast", "keys", "places", toFloat), testmodel.Op("Mul", "places places", "squares"), testmodel.Op("Add", "before squares", "bias")),
+		"a scale by the length":      inserted("x0", testmodel.Op("Cast", "total", "length", toFloat), testmodel.Op("Div", "before length", "x0")),
+		"a mean over the rows":       inserted("x0", testmodel.Op("ReduceMean", "before list0", "mean"), testmodel.Op("Add", "before mean", "x0")),
+		"no use of the mask":         inserted("seen", testmodel.Op("Identity", "causal", "seen")),
+		"a sum along the cache":      inserted("weights0", testmodel.Op("Add", "scalar1 scalar2", "three"), testmodel.Op("CumSum", "before three", "weights0")),
 	} {
 		m, _ := load(t, model, runtime.ModelConfig{})
 		if stats := m.Stats(); stats.Batched || strings.Contains(stats.Reason, "probe") {
@@ -309,6 +316,18 @@ func TestTheProbeCatchesADecoderThatTheUserVouchedFor(t *testing.T) {
 	m, _ := load(t, model, runtime.ModelConfig{Batching: runtime.BatchOn})
 	if stats := m.Stats(); stats.Batched || !strings.Contains(stats.Reason, "probe") {
 		t.Errorf("a decoder that ignores its mask: %+v", stats)
+	}
+}
+
+func TestAPromptWhoseTokensSeeLaterOnesRunsWhole(t *testing.T) {
+	d := testmodel.Decoder{Context: 2048}
+	model := d.Model()
+	at := slices.IndexFunc(model.Nodes, func(n testmodel.Node) bool { return n.Outputs[0] == "seen" })
+	model.Nodes[at] = testmodel.Op("Identity", "real_keys", "seen")
+	m, plain := load(t, model, runtime.ModelConfig{})
+	must(t, generate(t, m, d, plain).step(t.Context(), tokens(rand.New(rand.NewPCG(1, 2)), 500)...))
+	if runs := m.Stats().Runs; runs != 1 {
+		t.Errorf("the prompt took %d runs", runs)
 	}
 }
 

@@ -3,7 +3,8 @@ package runtime
 import (
 	"context"
 	"fmt"
-	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ortlane/ortlane/runtime/internal/kvcache"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -19,9 +20,9 @@ type Sequence struct {
 	version *version
 	budget  *kvcache.Budget
 
-	mu    sync.Mutex // held during a step
-	state stepper    // nil once closed
-	claim int64      // on the budget
+	turn  *semaphore.Weighted // held during a step
+	state stepper             // nil once closed
+	claim int64               // on the budget
 }
 
 // stepper is a sequence's state.
@@ -44,8 +45,6 @@ func (m *Model) OpenSequence(ctx context.Context) (*Sequence, error) {
 		return nil, errNilContext
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case m.current.Load().notStepped != nil:
-		return nil, invalid("model %q has no sequences: %w", m.config.Name, m.current.Load().notStepped)
 	}
 	if err := m.takeSequenceSlot(ctx); err != nil {
 		return nil, err
@@ -55,9 +54,8 @@ func (m *Model) OpenSequence(ctx context.Context) (*Sequence, error) {
 		m.sequenceSlots.Release(1)
 		return nil, err
 	}
-	s.mu.Lock()
 	err = s.admit(ctx, claim)
-	s.mu.Unlock()
+	s.turn.Release(1)
 	if err != nil {
 		_ = s.Close() // It cannot fail.
 		return nil, err
@@ -89,7 +87,7 @@ func (m *Model) waitForRoom(ctx context.Context, wait func(context.Context) erro
 	return m.refusal(m.current.Load())
 }
 
-// newSequence returns a sequence on the current version, and the bytes that it should claim.
+// newSequence returns a sequence on the current version, with its turn taken, and the bytes that it should claim.
 func (m *Model) newSequence() (s *Sequence, claim int64, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -100,7 +98,8 @@ func (m *Model) newSequence() (s *Sequence, claim int64, err error) {
 	case v.notStepped != nil:
 		return nil, 0, invalid("model %q has no sequences: %w", m.config.Name, v.notStepped)
 	}
-	s = &Sequence{model: m, version: v}
+	s = &Sequence{model: m, version: v, turn: semaphore.NewWeighted(1)}
+	s.turn.TryAcquire(1)
 	if v.decoding != nil {
 		s.state, s.budget, claim = v.newDecoderState()
 	} else {
@@ -113,10 +112,7 @@ func (m *Model) newSequence() (s *Sequence, claim int64, err error) {
 
 // admit makes a new sequence's claim, and waits for the room unless MaxSequences stands in for the memory.
 func (s *Sequence) admit(ctx context.Context, claim int64) error {
-	switch {
-	case s.state == nil:
-		return errSequenceClosed
-	case s.model.config.MaxSequences > 0:
+	if s.model.config.MaxSequences > 0 {
 		s.setClaim(claim)
 		return nil
 	}
@@ -151,8 +147,11 @@ func (s *Sequence) Step(ctx context.Context, inputs ...tensor.Tensor) (tensor.Li
 	case ctx == nil:
 		return nil, errNilContext
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	if !s.turn.TryAcquire(1) && s.turn.Acquire(ctx, 1) != nil {
+		s.model.counters.Rejected.Add(1)
+		return nil, ctx.Err()
+	}
+	defer s.turn.Release(1)
 	if s.state == nil {
 		return nil, errSequenceClosed
 	}
@@ -171,8 +170,8 @@ func (s *Sequence) Close() error {
 	if s == nil || s.model == nil {
 		return nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	_ = s.turn.Acquire(context.Background(), 1) // That context never ends.
+	defer s.turn.Release(1)
 	if s.state == nil {
 		return nil
 	}

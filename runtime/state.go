@@ -44,7 +44,7 @@ func (v *version) planState(cfg ModelConfig) (ModelConfig, error) {
 		if input.Type != output.Type || input.Type.Bits() == 0 {
 			return cfg, fmt.Errorf("ModelConfig.State: output %v cannot feed input %v; both must be tensors of one type of number", output, input)
 		}
-		initial, err := cfg.initialState(input, output.Name)
+		initial, err := cfg.initialState(input, output.Name, v.inputs.specs)
 		if err != nil {
 			return cfg, err
 		}
@@ -56,17 +56,43 @@ func (v *version) planState(cfg ModelConfig) (ModelConfig, error) {
 	return cfg, nil
 }
 
-// initialState returns the zeros of one row, and notes their batch axis: unless the user
-// names it, the first dynamic one. Another dynamic axis has the size that Example gives it, or is empty.
-func (c *ModelConfig) initialState(input tensor.Spec, output string) (tensor.Tensor, error) {
-	shape := slices.Clone(input.Shape)
-	batch, named := c.BatchAxes[input.Name]
-	if !named {
-		batch = slices.Index(shape, -1)
+// stateBatchAxis returns the axis of a state that holds its rows, or -1. A step's own inputs show whether the model has
+// a dynamic batch axis, and perhaps its name. Without that, a dynamic axis could as well be a length.
+func (c *ModelConfig) stateBatchAxis(state tensor.Spec, inputs []tensor.Spec) int {
+	if axis, named := c.BatchAxes[state.Name]; named {
+		return axis
 	}
-	if example := c.Example.Get(input.Name); example.Err() == nil {
+	batch := -1
+	for _, input := range inputs {
+		axis, named := c.BatchAxes[input.Name]
+		if !named {
+			axis = slices.Index(input.Shape, -1)
+		}
+		if _, isState := c.State[input.Name]; isState || axis < 0 || axis >= len(input.Axes) {
+			continue
+		}
+		if same := slices.Index(state.Axes, input.Axes[axis]); same >= 0 && input.Axes[axis] != "" {
+			return same
+		}
+		if named || axis == 0 {
+			batch = slices.Index(state.Shape, -1)
+		}
+	}
+	return batch
+}
+
+// initialState returns the zeros of one row, and notes their batch axis.
+// Another dynamic axis has the size that Example gives it, or is empty.
+func (c *ModelConfig) initialState(input tensor.Spec, output string, inputs []tensor.Spec) (tensor.Tensor, error) {
+	shape, batch := slices.Clone(input.Shape), c.stateBatchAxis(input, inputs)
+	_, named := c.BatchAxes[input.Name]
+	switch example := c.Example.Get(input.Name); {
+	case example.Err() == nil:
 		shape = example.Shape()
-	} else if input.AnyRank {
+	case batch < 0 && !named && slices.Contains(shape, -1):
+		return tensor.Tensor{}, fmt.Errorf("ModelConfig.State: a dynamic axis of input %v may hold its rows or its length; "+
+			"give its batch axis in BatchAxes, or -1 if it has none", input)
+	case input.AnyRank:
 		return tensor.Tensor{}, fmt.Errorf("ModelConfig.State: input %q declares no shape; show one in Example", input.Name)
 	}
 	for axis := range shape {

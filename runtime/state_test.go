@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -107,4 +108,80 @@ func TestMistakesAboutTheStateNameTheCure(t *testing.T) {
 	must(t, s.Close())
 	_, err = m.OpenSequence(t.Context())
 	must(t, err)
+}
+
+// history appends each frame to its state, and counts the frames in that. The shapes are those of a frame and of the state.
+func history(frame, state []any, axis int) testmodel.Model {
+	return testmodel.Model{Graph: testmodel.Graph{
+		Inputs:  []tensor.Spec{testmodel.Spec("x", tensor.Float32, frame...), testmodel.Spec("seen", tensor.Float32, state...)},
+		Outputs: []tensor.Spec{testmodel.Spec("count", tensor.Int64), {Name: "next", Type: tensor.Float32, AnyRank: true}},
+		Nodes:   []testmodel.Node{testmodel.Op("Concat", "seen x", "next", testmodel.Int("axis", axis)), testmodel.Op("Size", "next", "count")},
+	}}
+}
+
+func TestAStateThatGrowsStartsEmpty(t *testing.T) {
+	frame, rt := tensor.Zeros("x", tensor.Float32, 1, 1), open(t)
+	for name, c := range map[string]struct {
+		model   testmodel.Model
+		cfg     runtime.ModelConfig
+		refusal string
+	}{
+		"rows first":          {model: history([]any{"batch", 1}, []any{"batch", "time"}, 1)},
+		"rows second":         {model: history([]any{1, "batch"}, []any{"time", "batch"}, 0)},
+		"one row":             {model: history([]any{1, 1}, []any{1, "time"}, 1), refusal: "BatchAxes"},
+		"one row, named":      {model: history([]any{1, 1}, []any{1, "time"}, 1), cfg: runtime.ModelConfig{BatchAxes: map[string]int{"seen": 0}}},
+		"one row, by example": {model: history([]any{1, 1}, []any{1, "time"}, 1), cfg: runtime.ModelConfig{Example: tensor.List{frame, tensor.Zeros("seen", tensor.Float32, 1, 0)}}},
+	} {
+		c.cfg.State = map[string]string{"seen": "next"}
+		m, err := rt.Load(t.Context(), c.model.Write(t), c.cfg)
+		if err != nil || c.refusal != "" {
+			if c.refusal == "" || !strings.Contains(fmt.Sprint(err), c.refusal) {
+				t.Errorf("%s: %v", name, err)
+			}
+			continue
+		}
+		s, err := m.OpenSequence(t.Context())
+		must(t, err)
+		for frames := range int64(2) {
+			got, err := s.Step(t.Context(), frame)
+			if count, _ := tensor.Data[int64](got.Get("count")); !slices.Equal(count, []int64{frames + 1}) {
+				t.Errorf("%s: after %d frames the state holds %v: %v", name, frames+1, count, err)
+			}
+		}
+	}
+}
+
+func TestAnExampleOfSeveralRowsNeedNotHoldTheState(t *testing.T) {
+	model, cfg := lstm()
+	cfg.Example = tensor.List{testmodel.Random(1, "x", 3, 4)}
+	m, plain := load(t, model, cfg)
+	must(t, listen(t.Context(), m, plain, rand.New(rand.NewPCG(1, 2)), 3))
+	if stats := m.Stats(); !stats.Batched {
+		t.Error(stats.Reason)
+	}
+}
+
+func TestAStepThatWaitsForTheOneBeforeEndsWithItsContext(t *testing.T) {
+	model, cfg := lstm()
+	running, finish := make(chan struct{}), make(chan struct{})
+	m, _ := load(t, model, beforeEachRun(cfg, func() error {
+		close(running)
+		<-finish
+		return nil
+	}))
+	s, err := m.OpenSequence(t.Context())
+	must(t, err)
+	x, first := testmodel.Random(1, "x", 1, 4), errgroup.Group{}
+	first.Go(func() error {
+		_, err := s.Step(t.Context(), x)
+		return err
+	})
+	<-running
+	hurried, stop := context.WithTimeout(t.Context(), time.Millisecond)
+	defer stop()
+	if _, err := s.Step(hurried, x); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("the second step got %v", err)
+	}
+	close(finish)
+	must(t, first.Wait())
 }

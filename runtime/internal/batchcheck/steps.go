@@ -40,5 +40,5 @@ func CheckSteps(q Question, d *decoder.Decoder) error {
 	if at := slices.IndexFunc(q.Inputs, func(s tensor.Spec) bool { return !s.Optional && len(s.Shape) > 0 && s.Shape[0] >= 0 }); at >= 0 {
 		return fmt.Errorf("input %v has a fixed number of rows; export the model with a dynamic batch axis", q.Inputs[at])
 	}
-	return proof.ProveSteps(m, pasts, mask)
+	return proof.ProveSteps(m, pasts, mask, d.InPlace)
 }

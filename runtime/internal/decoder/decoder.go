@@ -96,6 +96,9 @@ func (d *Decoder) addToCache(g *graph, past tensor.Spec) error {
 		return fmt.Errorf("input %v is not of the shape [batch, heads, tokens, width]", past)
 	}
 	t := Tensor{Past: past.Name, Present: present.Name, Type: past.Type, Heads: past.Shape[1], Width: past.Shape[3]}
+	if !g.extends(t) {
+		return fmt.Errorf("output %q is not known to be input %q with the new tokens appended", t.Present, t.Past)
+	}
 	attention := g.appender(t)
 	if t.Width < 1 && attention != nil {
 		t.Width = g.headWidth(attention)

@@ -2,6 +2,7 @@ package decoder
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/ortlane/ortlane/internal/onnxfile"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -53,6 +54,19 @@ func input(n *onnxfile.Node, i int) string {
 		return n.Inputs[i]
 	}
 	return ""
+}
+
+// extends reports whether t's present is its past followed by the new tokens, which are all that a step keeps of it.
+func (g *graph) extends(t Tensor) bool {
+	n := g.makers[g.source(t.Present)]
+	isPast := func(name string) bool { return g.source(name) == t.Past }
+	switch {
+	case n == nil:
+		return false
+	case n.Operator() == "Concat":
+		return isPast(input(n, 0))
+	}
+	return strings.HasSuffix(n.OpType, "Attention") && slices.ContainsFunc(n.Inputs, isPast)
 }
 
 // appender returns the GroupQueryAttention node that turns t's past into its present, if no other node sees either.

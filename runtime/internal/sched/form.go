@@ -226,8 +226,8 @@ func (w *Worker) lanesFor(size int) int {
 }
 
 func (w *Worker) fill(d *draft, g *group) {
-	q := w.queue
-	for r := g.head; r != nil && (len(w.batch) == 0 || w.joins(d, r)); r = g.head {
+	q, cohort := w.queue, g.head.cohort // Requests that run alone share a group, and only this cohort is known to be due.
+	for r := g.head; r != nil && r.cohort == cohort && (len(w.batch) == 0 || w.joins(d, r)); r = g.head {
 		q.pending.unlink(r)
 		d.freed += r.charge
 		if !r.move(queued, held) {

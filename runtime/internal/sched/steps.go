@@ -81,14 +81,14 @@ func (m *Member) cameBack() {
 	}
 }
 
-// stepDelay is [Worker.delay] for a group of steps.
-func (w *Worker) stepDelay(g *group, now time.Duration) (delay time.Duration) {
+// stepDelay is [Worker.delay] for a group of steps, which waits at least for delay.
+func (w *Worker) stepDelay(g *group, now, delay time.Duration) time.Duration {
 	q, c := w.queue, g.head.cohort
 	if c.busy {
 		return unbounded
 	}
 	if !g.whole && c.last.missing > 0 {
-		delay = c.last.until - now
+		delay = max(delay, c.last.until-now)
 	}
 	if delay > 0 || c.home == w.Costs || q.workers[c.home] == 0 { // With no lane at home, any other gives the refusal.
 		return delay

@@ -279,7 +279,7 @@ func (w *Worker) delay(g *group, now time.Duration) time.Duration {
 		company = max(q.MaxDelay, g.head.Patience) - (now - g.head.arrived)
 	}
 	if g.head.cohort != nil {
-		return max(company, w.stepDelay(g, now))
+		return w.stepDelay(g, now, company)
 	}
 	return company
 }

@@ -123,7 +123,7 @@ func gatherND(c *call) {
 			out.facts = c.pickedCells(data, a, r)
 		case a.varies():
 			c.refuseAlong("picks from", a)
-		case r.countsRows():
+		case r.leaks():
 			c.refuseLeak(indices)
 		}
 	}
@@ -166,7 +166,7 @@ func scatterND(c *call) {
 			slots = append(slots, r.slot)
 		case a.varies():
 			c.across(a)
-		case r.countsRows():
+		case r.leaks():
 			c.refuseLeak(indices)
 		}
 	}

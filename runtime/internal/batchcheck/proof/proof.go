@@ -49,6 +49,7 @@ type prover struct {
 	mask       int     // the input taken for the mask, or noMask
 	shapes     [][]int // if set, gives the sizes of the inputs' dynamic axes
 	pasts      []int   // the inputs of a decoder's cache, in the proof of its steps
+	inPlace    bool    // those are padded on the right, and not on the left
 	symbols    symbolTable
 	path       path
 	tables     map[*onnxfile.Tensor][3]span.Span // the triangles that any walk has read

@@ -30,6 +30,9 @@ func (r *ramp) countsRows() bool {
 	return r != nil && (r.rowStep != size{} || r.garbled || slices.ContainsFunc(r.columns, (*value).leaks))
 }
 
+// leaks reports whether the elements differ between a request alone and in company.
+func (r *ramp) leaks() bool { return r.countsRows() || r != nil && r.moves }
+
 // simple reports whether r stays true when its elements are moved or repeated.
 func (r *ramp) simple() bool { return r != nil && r.columns == nil && !r.garbled }
 

@@ -17,11 +17,11 @@ import (
 
 // ProveSteps shows that steps of one token may share a run, whatever the lengths of their caches.
 // The inputs at pasts are [rows, heads, cached tokens, width], and that at mask is [rows, all tokens].
-// Any other that is not optional is [rows, 1].
-func ProveSteps(m Model, pasts []int, mask int) error {
+// Any other that is not optional is [rows, 1]. Caches are padded on the left, unless they are updated in place.
+func ProveSteps(m Model, pasts []int, mask int, inPlace bool) error {
 	plan := layout.Layout{Batched: true, Padded: true, Mask: layout.AllOnes, Inputs: make([]layout.Axes, len(m.Inputs))}
 	plan.Inputs[mask].Pad = 1 << 1
-	p, err := walkAll(prover{Model: m, plan: plan, mask: mask, pasts: pasts})
+	p, err := walkAll(prover{Model: m, plan: plan, mask: mask, pasts: pasts, inPlace: inPlace})
 	for i := 0; err == nil && i < len(m.Outputs); i++ {
 		if p.plan.Outputs[i].Batch != 0 {
 			return fmt.Errorf("output %q does not have its rows on the first axis", m.Outputs[i].Name)
@@ -100,6 +100,9 @@ func groupQueryAttention(c *call) {
 	const pastKey, pastValue, lengths, total, positions, bias = 3, 4, 5, 6, 9, 10
 	if !c.provesSteps() {
 		c.refuse("has a cache that the check follows only for sequences", cureTrust)
+	}
+	if !c.inPlace {
+		c.refuse("needs caches that are padded on the right", "export the model so that no other operator reads the cache")
 	}
 	c.forbid(bias)
 	query := c.in[0]

@@ -120,7 +120,7 @@ func (v *value) varies() bool {
 
 // leaks reports whether v's elements tell how requests were grouped or padded.
 func (v *value) leaks() bool {
-	return slices.ContainsFunc(v.terms, size.varies) || v.ramp.countsRows() || v.ramp != nil && v.ramp.moves || v.emptiness != nil
+	return slices.ContainsFunc(v.terms, size.varies) || v.ramp.leaks() || v.emptiness != nil
 }
 
 func (v *value) invariant() bool { return !v.varies() && !v.leaks() }
@@ -131,7 +131,7 @@ func (v *value) leak() string {
 	switch {
 	case v.ramp.countsRows():
 		what = "each row's position in the batch"
-	case v.ramp != nil && v.ramp.moves:
+	case v.ramp.leaks():
 		what = "each token's place in the padded cache"
 	case v.emptiness != nil:
 		what = "a test of all rows"
