@@ -81,8 +81,16 @@ func useRealGPUs() (err error) {
 	return err
 }
 
+// builtVariable names the folder of a parent process's stand-in, which saves compiling another.
+const builtVariable = "ORTLANE_TEST_STAND_IN"
+
 func useStandIn(dir string) (err error) {
-	if sim, err = cudasim.Build(context.Background(), dir); err != nil {
+	if built := os.Getenv(builtVariable); built != "" {
+		sim, err = cudasim.Open(built)
+	} else {
+		sim, err = cudasim.Build(context.Background(), dir)
+	}
+	if err != nil {
 		return err
 	}
 	gpus, gpu = []device.Config{device.CUDA(0), device.CUDA(1)}, device.CUDA(1)

@@ -69,10 +69,11 @@ func TestMutantsAreCaught(t *testing.T) {
 		t.Skip("it builds the tests again, for the stand-in")
 	}
 	binary := buildMutants(t)
+	t.Cleanup(sim.Reset)
 	run := func(mutant string, args ...string) ([]byte, error) {
 		child := exec.CommandContext(t.Context(), binary, append(args, "-test.timeout=2m")...)
 		// With several threads, a goroutine that is not locked soon moves.
-		child.Env = append(os.Environ(), mutantVariable+"="+mutant, "GOMAXPROCS=4", "TMPDIR="+t.TempDir())
+		child.Env = append(os.Environ(), mutantVariable+"="+mutant, builtVariable+"="+filepath.Dir(sim.Library), "GOMAXPROCS=4", "TMPDIR="+t.TempDir())
 		return child.CombinedOutput()
 	}
 	var tests []string

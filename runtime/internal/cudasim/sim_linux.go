@@ -33,6 +33,19 @@ type Sim struct {
 	board   []atomic.Int64
 }
 
+const boardFile = "board"
+
+// Open returns the stand-in that is built in dir, with its board reset. Processes that
+// share one must not use it at the same time.
+func Open(dir string) (*Sim, error) {
+	s := &Sim{Library: filepath.Join(dir, "libcudasim.so")}
+	if err := s.mapBoard(filepath.Join(dir, boardFile)); err != nil {
+		return nil, err
+	}
+	s.Reset()
+	return s, nil
+}
+
 // Build compiles the stand-in into dir, around the real ONNX Runtime that it finds or fetches.
 func Build(ctx context.Context, dir string) (*Sim, error) {
 	genuine, err := ortlib.Load(ctx, ortlib.Options{Download: true}, func(path string) (string, error) {
@@ -45,13 +58,12 @@ func Build(ctx context.Context, dir string) (*Sim, error) {
 	if err := os.CopyFS(dir, sources); err != nil {
 		return nil, err
 	}
-	s := &Sim{Library: filepath.Join(dir, "libcudasim.so")}
-	boardPath := filepath.Join(dir, "board")
-	if err := s.mapBoard(boardPath); err != nil {
+	s, err := Open(dir)
+	if err != nil {
 		return nil, err
 	}
 	return s, Compile(ctx, "-shared", "-fPIC", "-pthread", "-Wall", "-Werror", "-Wl,-Bsymbolic", "-o", s.Library,
-		"-DBOARD_PATH="+strconv.Quote(boardPath), "-DREAL_ORT_PATH="+strconv.Quote(genuine),
+		"-DBOARD_PATH="+strconv.Quote(filepath.Join(dir, boardFile)), "-DREAL_ORT_PATH="+strconv.Quote(genuine),
 		filepath.Join(dir, "c", "cudart.c"), filepath.Join(dir, "c", "provider.c"), "-ldl")
 }
 
@@ -78,7 +90,7 @@ func (s *Sim) mapBoard(path string) error {
 		s.rows = append(s.rows, string(match[1]))
 	}
 	cells := len(s.rows) * Devices
-	file, err := os.Create(path)
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
