@@ -20,6 +20,8 @@ type encoder struct {
 	inputs []tensor.Spec
 	info   Info
 
+	firstPosition int
+
 	tokenizer  *tokenizer.Tokenizer
 	side       Truncation // TruncateEnd or TruncateStart
 	lowerCase  bool
@@ -34,7 +36,7 @@ type encoder struct {
 func loadEncoder(ctx context.Context, rt *runtime.Runtime, s *source, set *settings, inputs []tensor.Spec, output string, cfg Config) (_ *encoder, err error) {
 	e := &encoder{
 		inputs: inputs, info: Info{Source: s.String()}, tokenizer: s.tokenizer, side: TruncateEnd, lowerCase: set.transformer.LowerCase,
-		vocabulary: cmp.Or(set.model.Vocabulary, int64(s.tokenizer.VocabularySize())),
+		vocabulary: cmp.Or(set.model.Vocabulary, int64(s.tokenizer.VocabularySize())), firstPosition: set.model.firstPosition(),
 	}
 	if set.tokenizer.TruncationSide == "left" {
 		e.side = TruncateStart
@@ -96,11 +98,11 @@ func (e *encoder) noteTruncation(truncated bool) {
 }
 
 // inputValues gives each input that a text model may have its value for the i-th token.
-var inputValues = map[string]func(t tokens, i int) int64{
-	"input_ids":      func(t tokens, i int) int64 { return t.ids[i] },
-	"token_type_ids": func(t tokens, i int) int64 { return t.types[i] },
-	"attention_mask": func(tokens, int) int64 { return 1 },
-	"position_ids":   func(_ tokens, i int) int64 { return int64(i) },
+var inputValues = map[string]func(e *encoder, t tokens, i int) int64{
+	"input_ids":      func(_ *encoder, t tokens, i int) int64 { return t.ids[i] },
+	"token_type_ids": func(_ *encoder, t tokens, i int) int64 { return t.types[i] },
+	"attention_mask": func(*encoder, tokens, int) int64 { return 1 },
+	"position_ids":   func(e *encoder, _ tokens, i int) int64 { return int64(e.firstPosition + i) },
 }
 
 func checkInputs(inputs []tensor.Spec) error {
@@ -120,18 +122,18 @@ func (e *encoder) request(t tokens) tensor.List {
 	request := make(tensor.List, len(e.inputs))
 	for i, input := range e.inputs {
 		if input.Type == tensor.Int32 {
-			request[i] = row[int32](input.Name, t)
+			request[i] = row[int32](e, input.Name, t)
 		} else {
-			request[i] = row[int64](input.Name, t)
+			request[i] = row[int64](e, input.Name, t)
 		}
 	}
 	return request
 }
 
-func row[T int32 | int64](name string, t tokens) tensor.Tensor {
+func row[T int32 | int64](e *encoder, name string, t tokens) tensor.Tensor {
 	values, value := make([]T, len(t.ids)), inputValues[name]
 	for i := range values {
-		values[i] = T(value(t, i))
+		values[i] = T(value(e, t, i))
 	}
 	return tensor.New(name, values, 1, len(values))
 }

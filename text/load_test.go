@@ -61,7 +61,7 @@ func TestAnOriginThatIsOutOfReachChangesNoVector(t *testing.T) {
 	t.Setenv("HF_HUB_CACHE", t.TempDir())
 	rt, _ := open(t)
 	_, err := text.NewEmbedder(t.Context(), rt, folder(t, toyEncoder(), contents{"config.json": `{"_name_or_path": "maker/original"}`}), text.Config{})
-	if err == nil || !strings.Contains(err.Error(), "copy modules.json") {
+	if err == nil || !strings.Contains(err.Error(), "copy modules.json") || !strings.Contains(err.Error(), "remove _name_or_path") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -168,5 +168,17 @@ func TestEmbedderRefusals(t *testing.T) {
 	refuses("dynamic axes", fixed, text.Config{})
 	if models := rt.Models(); len(models) > 0 {
 		t.Errorf("%d models stay loaded", len(models))
+	}
+}
+
+func TestPositionsStartWhereTheModelsOwnDo(t *testing.T) {
+	model := toyEncoder()
+	model.Inputs = tokenInputs(tensor.Int64, "input_ids", "position_ids")
+	model.Nodes[0].Inputs[1] = "position_ids"
+	rt, _ := open(t)
+	for kind, positions := range map[string][]int64{"bert": {0, 1, 2}, "xlm-roberta": {2, 3, 4}} {
+		dir := folder(t, model, sentenceFiles(meanPooling), contents{"config.json": `{"model_type": "` + kind + `"}`})
+		e := must(text.NewEmbedder(t.Context(), rt, dir, text.Config{}))(t)
+		check(t, embed(t, e, text.EmbedOptions{}, "a").Vector, mean(positions))
 	}
 }

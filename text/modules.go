@@ -67,7 +67,7 @@ func findModules(ctx context.Context, s *source, set *settings) (_ []module, _ f
 		set.assume("its origin, %s, cannot be read, so is left aside: %v", origin, err)
 	case err != nil: // To go on would make the vectors depend on the state of the network.
 		return nil, s.files, false, fmt.Errorf("%s has no modules.json, and that of its origin cannot be read now; "+
-			"try again online, or copy modules.json and the folders that it names from %s: %w", s, origin, err)
+			"try again online, copy modules.json and the folders that it names from %s, or, if that has none, remove _name_or_path from config.json: %w", s, origin, err)
 	}
 	return nil, s.files, false, nil
 }

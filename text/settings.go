@@ -25,13 +25,16 @@ type modelConfig struct {
 	} `json:"sentence_transformers"`
 }
 
-// positions is the most tokens that the model has positions for, or 0 if unknown.
-func (c modelConfig) positions() int {
-	if slices.Contains([]string{"roberta", "xlm-roberta", "camembert", "mpnet"}, c.Type) {
-		return max(c.Positions-2, 0) // these count from 2
+// firstPosition is the position id of a text's first token.
+func (c modelConfig) firstPosition() int {
+	if slices.Contains([]string{"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "longformer"}, c.Type) {
+		return 2
 	}
-	return max(c.Positions, 0)
+	return 0
 }
+
+// positions is the most tokens that the model has positions for, or 0 if unknown.
+func (c modelConfig) positions() int { return max(c.Positions-c.firstPosition(), 0) }
 
 // tokenizerConfig is tokenizer_config.json.
 type tokenizerConfig struct {
