@@ -12,6 +12,7 @@ import (
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/device"
 	"github.com/ortlane/ortlane/runtime/internal/batchcheck"
+	"github.com/ortlane/ortlane/runtime/internal/cudamodel"
 	"github.com/ortlane/ortlane/runtime/internal/executor"
 	"github.com/ortlane/ortlane/runtime/internal/sched"
 	"github.com/ortlane/ortlane/runtime/internal/session"
@@ -49,6 +50,9 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 		return err
 	}
 	v.layout, v.notPadded = verdict.Layout, verdict.NotPadded
+	if v.layout.Trims {
+		v.indices = cudamodel.Read(file.File()).Indices
+	}
 	if v.decoding == nil {
 		v.reason = verdict.Reason
 	}
@@ -172,4 +176,15 @@ func (v *version) runOnce(ctx context.Context, p *device.Placement, inputs tenso
 	}
 	p.NoteFault(err)
 	return outputs, err
+}
+
+// indicesAreValid takes inputs in the model's order. A request with an index out of range is not trimmed,
+// so that it fails wherever that index lies.
+func (v *version) indicesAreValid(inputs tensor.List) bool {
+	for i, input := range inputs {
+		if valid, bounded := v.indices[v.inputs.specs[i].Name]; bounded && valid.Check(input) != nil {
+			return false
+		}
+	}
+	return true
 }

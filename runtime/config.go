@@ -97,7 +97,7 @@ type ModelConfig struct {
 	PadAxis string
 	// NoPadding lets only requests of equal length share a run, and leaves a caller's own padding in place.
 	// Otherwise the end of a row that its mask turns off is not run, where the check at load shows that to
-	// be harmless and no output has the padded axis. An invalid id there then causes no error.
+	// be harmless and no output has the padded axis.
 	NoPadding bool
 	// MaxTokens bounds rows × length in a run of a padded model. 0 leaves that to the bound on
 	// a run's time, and on a GPU with PadAxis set means 16,384.

@@ -1,6 +1,7 @@
 package runtime_test
 
 import (
+	"errors"
 	"math"
 	"slices"
 	"testing"
@@ -146,5 +147,53 @@ func TestPropertyTrimmingKeepsAnswers(t *testing.T) {
 	})
 	if trimmed <= 0 {
 		t.Error("nothing was trimmed")
+	}
+}
+
+// lookupModel adds the rows of a table of 50, which indices picks, to the x of a pooled attention.
+func lookupModel(indices string, nodes ...tm.Node) tm.Model {
+	model := pooled(attentionModel())
+	model.Inputs = append(model.Inputs, tm.Spec("ids", tensor.Int64, "batch", "length"))
+	model.Initializers = append(model.Initializers, tm.Random(2, "table", 50, 4))
+	model.Nodes[slices.IndexFunc(model.Nodes, func(n tm.Node) bool { return n.Op == "Tanh" })].Inputs[0] = "embedded"
+	model.Nodes = slices.Concat(nodes, []tm.Node{tm.Op("Gather", "table "+indices, "found"), tm.Op("Add", "found x", "embedded")}, model.Nodes)
+	return model
+}
+
+func TestTrimmingKeepsTheErrorOfAnIndexOutOfRange(t *testing.T) {
+	request := func(length int, lastID int64) tensor.List {
+		mask, ids := make([]int64, 4*length), make([]int64, 4*length)
+		for row := range 4 {
+			mask[row*length] = 1
+		}
+		ids[len(ids)-1] = lastID
+		return tensor.List{tm.Random(1, "x", 4, length, 4), tensor.New("mask", mask, 4, length), tensor.New("ids", ids, 4, length)}
+	}
+	byPosition := lookupModel("positions",
+		tm.Op("Constant", "", "start", tm.Int("value_int", 0)), tm.Op("Constant", "", "step", tm.Int("value_int", 1)),
+		tm.Op("Constant", "", "front", tm.Ints("value_ints", 0)), tm.Op("Shape", "ids", "sizes"), tm.Op("Gather", "sizes step", "end"),
+		tm.Op("Range", "start end step", "range"), tm.Op("Unsqueeze", "range front", "positions"))
+	for name, c := range map[string]struct {
+		model     tm.Model
+		good, bad tensor.List
+	}{
+		"an id":      {lookupModel("ids"), request(50, -50), request(50, 50)},
+		"a position": {byPosition, request(50, 0), request(51, 0)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m, plain := load(t, c.model, runtime.ModelConfig{})
+			if _, err := plain.Run(c.bad...); err == nil {
+				t.Fatal("plain ONNX Runtime takes the request")
+			}
+			if _, err := m.Infer(t.Context(), c.bad...); !errors.Is(err, runtime.ErrRunFailed) {
+				t.Errorf("got the error %v, want a failed run", err)
+			}
+			got, err := m.Infer(t.Context(), c.good...)
+			succeeds(t, err)
+			succeeds(t, agreesWithPlain(plain, got, c.good...))
+			if stats := m.Stats(); stats.Positions != 4 {
+				t.Errorf("the valid request was not trimmed: %+v", stats)
+			}
+		})
 	}
 }

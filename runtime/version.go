@@ -25,6 +25,7 @@ import (
 type version struct {
 	inputs, outputs ports
 	layout          layout.Layout
+	indices         map[string]lane.IndexRange // of the inputs that index a table, if the layout trims
 	reason          string
 	notPadded       string
 	metadata        Metadata
@@ -164,7 +165,7 @@ func (v *version) serve(m *Model) {
 	v.queue = sched.NewQueue(sched.Config{
 		Layout: &v.layout, Counters: &m.counters, MaxRows: v.maxRows(cfg), MaxDelay: cfg.MaxDelay,
 		Size: cmp.Or(cfg.QueueSize, defaultQueueSize), Bytes: cmp.Or(cfg.QueueBytes, defaultQueueBytes),
-		ResultBytes: m.devices[0].ResultBytes(),
+		ResultBytes: m.devices[0].ResultBytes(), MayTrim: v.indicesAreValid,
 	})
 	shutDown := fmt.Errorf("%w: model %q was shut down before the request ran", ErrClosed, cfg.Name)
 	// Waiting requests must not wait for a lane's current operator too.

@@ -11,7 +11,8 @@ import (
 
 // Needs is what [Read] finds.
 type Needs struct {
-	// Indices bounds the inputs that index a constant table of the main graph.
+	// Indices bounds the inputs that index a constant table of the main graph. CUDA does not
+	// check them, and on any device trimming would hide a wrong one in the padding.
 	Indices map[string]lane.IndexRange
 	// Tables has the length of each constant matrix whose indices the graph computes, as it may positions.
 	Tables []int

@@ -7,9 +7,10 @@ import (
 	"time"
 
 	"github.com/ortlane/ortlane/internal/layout"
+	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// Config describes a queue. All fields but MaxDelay and ResultBytes must be set.
+// Config describes a queue. All fields but MaxDelay, ResultBytes and MayTrim must be set.
 type Config struct {
 	Layout   *layout.Layout
 	Size     int // requests, at most MaxQueueSize
@@ -19,6 +20,8 @@ type Config struct {
 	Counters *Counters
 	// ResultBytes bounds the outputs of a request that is split. 0 means no bound.
 	ResultBytes int
+	// MayTrim is needed if the layout trims. It is false for inputs whose padding may fail a run.
+	MayTrim func(inputs tensor.List) bool
 }
 
 // Queue holds the requests of one version of a model, for the lanes of all its devices.

@@ -21,6 +21,9 @@ func (q *Queue) Trim(r *Request) {
 	if q.Layout.Trims && !r.Whole && r.Length > 0 && r.Positions() > minTrimmed {
 		r.lengths = q.Layout.TrimmedLengths(r.Inputs, max(minTrimmed, r.positionsIn(int(q.overhead.Load()))))
 	}
+	if r.lengths != nil && !q.MayTrim(r.Inputs) {
+		r.lengths = nil
+	}
 }
 
 // positionsIn returns how many of r's positions make up a size.

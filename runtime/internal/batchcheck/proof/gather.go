@@ -44,6 +44,11 @@ func gather(c *call) {
 	case r.followsPadded() && indices.rank() == 1:
 		// ONNX Runtime's optimiser makes a Slice of this, which stops at the table's end and does not fail.
 		c.endsWithTable(from)
+	case r.followsPadded():
+		// A longer request fails, and trimming it would hide that.
+		if n, fixed := from.size.constant(); fixed && n > r.shift {
+			c.plan.MaxPadLength = lesserLimit(c.plan.MaxPadLength, int(n-r.shift))
+		}
 	case constant && data.terms != nil:
 		for k, p := range positions {
 			positions[k] = c.index(p, int(from.size.factor))
