@@ -243,6 +243,20 @@ func TestLengthsFillBucketsThatAreWarm(t *testing.T) {
 	}
 }
 
+// The fallback graph would cost each such request a lane of its own, with a thread and a stream.
+func TestPaddingThatTripsAGuardIsLeftOut(t *testing.T) {
+	auditStandIn(t)
+	model := graph([]tensor.Spec{floats("x", "batch", "length", 4)}, []tensor.Spec{floats("y", "batch", "length", 1)},
+		tm.Op("Div", "x x", "ones"), tm.Op("Mul", "ones x", "same"), tm.Op("ReduceMax", "same last", "y"))
+	model.Initializers = tensor.List{tensor.New("last", []int64{2}, 1)}
+	s := serve(t, model, runtime.ModelConfig{Lanes: 1, MaxBatch: 2}, gpu)
+	snapshots := count("Snapshots", gpu) // ORT copies the inputs of a fallback run.
+	succeeds(t, s.check(t.Context(), tm.Random(1, "x", 1, 5, 4)))
+	if stats, fellBack := s.Stats(), count("Snapshots", gpu) != snapshots; fellBack || stats.FailedRuns != 1 {
+		t.Errorf("want one failed run and no fallback, got a fallback: %v, and %+v", fellBack, stats)
+	}
+}
+
 // The model is too costly for the batching probe, and has no Example.
 func TestImageModelIsWarmedAndKeepsItsShape(t *testing.T) {
 	auditStandIn(t)

@@ -155,7 +155,8 @@ func (e *Executor) attempt(batch sched.Batch) error {
 	if !e.Fallback.Needed(batch[0].Inputs) { // All of a batch have the same empty axes.
 		err = e.runOnLane(batch)
 	}
-	if err != nil && errors.Is(err, guard.ErrTripped) && len(batch) == 1 && batch[0] != nil {
+	// A lengthened run may have tripped on its padding, so it is first tried without.
+	if err != nil && errors.Is(err, guard.ErrTripped) && len(batch) == 1 && batch[0] != nil && !e.lengthened {
 		return e.runOnFallback(batch)
 	}
 	return err
