@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"os/signal"
 	"syscall"
 	"testing"
 
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	"github.com/ortlane/ortlane/runtime"
 )
 
@@ -23,7 +23,7 @@ func TestASignalledProcessDrainsAndExitsCleanly(t *testing.T) {
 		return
 	}
 	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM} {
-		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		child := orttest.Self(t.Context(), t, "-test.run=^"+t.Name()+"$")
 		child.Env, child.Stderr = append(os.Environ(), signalChildVariable+"=1", "GORACE=atexit_sleep_ms=0"), os.Stderr
 		pipe, err := child.StdoutPipe()
 		expectError(t, err, nil)

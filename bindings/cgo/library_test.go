@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/ortlane/ortlane/bindings/cgo"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 )
 
 // loadEach runs in a process of its own, since a process loads only one library.
@@ -67,7 +68,7 @@ func TestLoadTriesCandidatesUntilOneWorks(t *testing.T) {
 		{alias, success},
 		{page, "already uses ONNX Runtime " + lib.Version()},
 	}
-	child := exec.Command(must(os.Executable()), "load")
+	child := orttest.Self(t.Context(), t, "load")
 	child.Env = append(os.Environ(), "ORT_DISABLE_TELEMETRY=0")
 	for _, step := range steps {
 		child.Args = append(child.Args, step[0])

@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"go.uber.org/goleak"
+
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 )
 
 // asCommand makes the test binary act as the command.
@@ -35,11 +37,7 @@ func ortlaneFed(ctx context.Context, stdin string, args ...string) (code int, st
 
 // commandProcess is for what needs a process of its own: signals, and the loading of the library.
 func commandProcess(t *testing.T, env []string, args ...string) *exec.Cmd {
-	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
-	cmd := exec.CommandContext(t.Context(), self, args...)
+	cmd := orttest.Self(t.Context(), t, args...)
 	cmd.Env = append(append(os.Environ(), asCommand+"=1", "GORACE=atexit_sleep_ms=0"), env...)
 	return cmd
 }

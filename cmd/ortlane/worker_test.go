@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -20,6 +21,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	ortnats "github.com/ortlane/ortlane/integrations/nats"
+	"github.com/ortlane/ortlane/internal/testkit/orttest"
 	tm "github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -58,11 +60,11 @@ type workerProcess struct {
 // startWorkerProcess returns once the worker serves.
 func startWorkerProcess(t *testing.T, args ...string) *workerProcess {
 	t.Helper()
-	self, err := os.Executable()
-	stopOn(t, err)
-	w := &workerProcess{t: t, cmd: exec.Command(self, append([]string{"worker"}, args...)...), temp: t.TempDir()}
+	// The worker outlives the test's context, until its cleanup.
+	cmd := orttest.Self(context.Background(), t, append([]string{"worker"}, args...)...)
+	w := &workerProcess{t: t, cmd: cmd, temp: t.TempDir()}
 	w.cmd.Env = append(os.Environ(), workerProcessVariable+"=1", "TMPDIR="+w.temp, "GORACE=halt_on_error=1 atexit_sleep_ms=0")
-	_, err = w.cmd.StdinPipe()
+	_, err := w.cmd.StdinPipe()
 	stopOn(t, err)
 	stderr, err := w.cmd.StderrPipe()
 	stopOn(t, err)

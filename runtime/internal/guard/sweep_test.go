@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -40,7 +39,7 @@ func TestNoOperandCrashesAnOperatorOrLeavesItsOutputUnwritten(t *testing.T) {
 	}
 	trials := 0
 	for next := "0 0"; next != ""; {
-		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$",
+		child := orttest.Self(t.Context(), t, "-test.run=^"+t.Name()+"$",
 			"-cases="+*casesDir, "-only="+*only, fmt.Sprint("-unguarded=", *unguarded), fmt.Sprint("-every=", *every), "-patience="+patience.String(), "-resume="+next)
 		child.Env = append(os.Environ(), "GOTRACEBACK=none")
 		out, err := child.CombinedOutput()
