@@ -169,10 +169,10 @@ func (v *version) runOnce(ctx context.Context, p *device.Placement, inputs tenso
 		return nil, err
 	}
 	defer p.CheckIn(l, false)
-	start := time.Now()
+	start := sched.Now()
 	outputs, err := executor.RunAlone(ctx, l, p.Fallback(), arranged)
 	if err == nil {
-		v.trials = append(v.trials, trial{p, arranged, time.Since(start), layout.Size(outputs...)})
+		v.trials = append(v.trials, trial{p, arranged, sched.Now() - start, layout.Size(outputs...)})
 	}
 	p.NoteFault(err)
 	return outputs, err

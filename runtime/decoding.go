@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/ortlane/ortlane/internal/compare"
 	"github.com/ortlane/ortlane/internal/layout"
@@ -100,9 +99,9 @@ func (v *version) probeSteps(ctx context.Context, p *device.Placement) error {
 	}
 	defer p.CheckIn(l, false)
 	run := func(ctx context.Context, steps []*kvcache.Step) (tensor.List, error) {
-		start := time.Now()
+		start := sched.Now()
 		logits, err := executor.RunStepsAlone(ctx, l, p.Fallback(), p.Costs(), steps)
-		if took := time.Since(start); err == nil && len(steps) == 1 {
+		if took := sched.Now() - start; err == nil && len(steps) == 1 {
 			var r sched.Request
 			r.ClassifyStep(steps[0], true)
 			p.Costs().Seed(&r, took, 0)

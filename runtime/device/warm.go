@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math/bits"
 	"slices"
-	"time"
 
 	"github.com/ortlane/ortlane/internal/layout"
 	"github.com/ortlane/ortlane/runtime/internal/catch"
@@ -178,11 +177,11 @@ func (p *Placement) warm(ctx context.Context, l *lane.Lane, w Warming, b bucket)
 	if err := l.Run(ctx); err != nil {
 		return err
 	}
-	start := time.Now()
+	start := sched.Now()
 	if err := l.Run(ctx); err != nil {
 		return err
 	}
-	took, run := time.Since(start), sched.Request{Inputs: staged}
+	took, run := sched.Now()-start, sched.Request{Inputs: staged}
 	run.Classify(w.Layout, false)
 	p.costs.Seed(&run, took, layout.Size(l.Outputs()...))
 	return nil

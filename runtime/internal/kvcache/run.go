@@ -29,7 +29,7 @@ var ErrElsewhere = errors.New("the device that holds the sequence's cache has no
 // It calls started, unless it fails before, once it no longer reads the steps. Whatever happens, the
 // tokens before each step stay as they were. moving is the time that it spent on making room for them.
 func Run(ctx context.Context, l Lane, device *sched.Costs, steps []*Step, started func()) (logits tensor.List, moving time.Duration, err error) {
-	b, start := steps[0].block, time.Now()
+	b, start := steps[0].block, sched.Now()
 	p := b.pool
 	if device != p.device.Costs {
 		return nil, 0, ErrElsewhere
@@ -47,7 +47,7 @@ func Run(ctx context.Context, l Lane, device *sched.Costs, steps []*Step, starte
 	if err := b.admit(l, steps); err != nil {
 		return nil, 0, err
 	}
-	moving = time.Since(start)
+	moving = sched.Now() - start
 
 	r := run{block: b, tokens: len(steps[0].ids), order: make([]int, len(steps))}
 	for _, s := range steps {

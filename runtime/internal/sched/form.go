@@ -260,7 +260,7 @@ var errWouldBeLate = fmt.Errorf("%w: the queue is too long for this request to b
 func (w *Worker) add(d *draft, r *Request, backlog bool) bool {
 	err, left, needed := r.contextError(), d.timeLeft(r), d.needed
 	if d.overloaded && !r.deadline.IsZero() { // If some requests must be late anyway, the others get time to spare.
-		waited := d.now.Sub(epoch) - r.arrived
+		waited := Now() - r.arrived
 		needed = max(needed, left/4+waited/4)
 	}
 	switch {

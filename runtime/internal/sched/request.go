@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ortlane/ortlane/internal/clock"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
@@ -161,7 +162,5 @@ func (r *Request) contextError() error {
 	}
 }
 
-// Now reads a monotonic clock, at half the cost of [time.Now].
-func Now() time.Duration { return time.Since(epoch) }
-
-var epoch = time.Now()
+// Now reads the clock by which runs and waits are timed.
+func Now() time.Duration { return clock.Now() }

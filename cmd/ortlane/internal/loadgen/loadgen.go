@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/ortlane/ortlane/internal/alarm"
+	"github.com/ortlane/ortlane/internal/clock"
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
@@ -78,7 +79,7 @@ func (l Load) call(ctx context.Context, n int) error {
 // Closed has each of callers send a request as soon as its last is answered, at least once and
 // until duration has passed. The first failure ends it.
 func (l Load) Closed(ctx context.Context, callers int, duration time.Duration) (Result, error) {
-	all, start := newLatencies(), time.Now()
+	all, start := newLatencies(), clock.Now()
 	group, ctx := errgroup.WithContext(ctx)
 	for caller := range callers {
 		group.Go(func() error {
@@ -86,11 +87,11 @@ func (l Load) Closed(ctx context.Context, callers int, duration time.Duration) (
 			own := make([]time.Duration, 0, 64)
 			defer func() { all.add(own...) }()
 			// Each caller has its own part of the requests to begin with, and then meets them all.
-			for n, sent := caller*max(len(l.Requests)/callers, 1), time.Since(start); ; n++ {
+			for n, sent := caller*max(len(l.Requests)/callers, 1), clock.Since(start); ; n++ {
 				if err := l.call(ctx, n); err != nil {
 					return err
 				}
-				now := time.Since(start)
+				now := clock.Since(start)
 				own = append(own, now-sent)
 				if now >= duration {
 					return nil
@@ -104,7 +105,7 @@ func (l Load) Closed(ctx context.Context, callers int, duration time.Duration) (
 		})
 	}
 	err := group.Wait()
-	return all.result(time.Since(start), 0), err
+	return all.result(clock.Since(start), 0), err
 }
 
 const (
@@ -122,12 +123,12 @@ var errGaveUp = errors.New("the model did not keep up")
 // Latency counts from when a request was due. What is unanswered at grace after duration is
 // given up. The first failure ends it.
 func (l Load) Open(ctx context.Context, rate float64, duration, grace time.Duration) (Result, error) {
-	clock, err := alarm.New()
+	timer, err := alarm.New()
 	if err != nil {
 		return Result{}, err
 	}
-	defer clock.Close()
-	all, start, backlog := newLatencies(), time.Now(), semaphore.NewWeighted(maxBacklog)
+	defer timer.Close()
+	all, start, backlog := newLatencies(), clock.Now(), semaphore.NewWeighted(maxBacklog)
 	// Not a deadline, which a model would plan around.
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
@@ -140,8 +141,8 @@ func (l Load) Open(ctx context.Context, rate float64, duration, grace time.Durat
 		all.add(duration + grace - due)
 	}
 	for n, due := range arrivals(rate, duration) {
-		for wait := due - time.Since(start); wait > 0 && ctx.Err() == nil; wait = due - time.Since(start) {
-			if err := clock.Sleep(min(max(wait, shortestSleep), longestSleep)); err != nil {
+		for wait := due - clock.Since(start); wait > 0 && ctx.Err() == nil; wait = due - clock.Since(start) {
+			if err := timer.Sleep(min(max(wait, shortestSleep), longestSleep)); err != nil {
 				end(err)
 			}
 		}
@@ -155,7 +156,7 @@ func (l Load) Open(ctx context.Context, rate float64, duration, grace time.Durat
 		calls.Go(func() {
 			defer backlog.Release(1)
 			if err := l.call(ctx, n); err == nil {
-				all.add(time.Since(start) - due)
+				all.add(clock.Since(start) - due)
 			} else {
 				end(err) // unless something else has ended it
 				giveUp(due)
@@ -166,7 +167,7 @@ func (l Load) Open(ctx context.Context, rate float64, duration, grace time.Durat
 	if err = context.Cause(ctx); errors.Is(err, errGaveUp) {
 		err = nil
 	}
-	return all.result(min(max(time.Since(start), duration), duration+grace), unanswered.Load()), err
+	return all.result(min(max(clock.Since(start), duration), duration+grace), unanswered.Load()), err
 }
 
 // arrivals yields the times of a Poisson process, given that it has just rate × duration
