@@ -45,7 +45,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	case ctx.Err() != nil:
 		fmt.Fprintln(stderr, "ortlane: interrupted")
 		return exitInterrupted
-	case errors.Is(err, syscall.EPIPE):
+	case isClosedPipe(err):
 		return exitClosedPipe
 	case !a.started || errors.As(err, new(usageError)):
 		fmt.Fprintf(stderr, "ortlane: %v\nRun '%s --help' for usage.\n", printableLines(inFlagTerms(err.Error())), cmd.CommandPath())
