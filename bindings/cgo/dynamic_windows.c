@@ -10,7 +10,10 @@ void* ortlane_open(const ORTCHAR_T* path, char* message, size_t size) {
   HMODULE library = LoadLibraryExW((const wchar_t*)path, NULL, flags);
   if (!library) {
     DWORD code = GetLastError();
-    if (!FormatMessageA(FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS, NULL, code, 0, message, (DWORD)size, NULL))
+    // Windows says "not found" of a library that is there, if one that it needs is not.
+    if (code == ERROR_MOD_NOT_FOUND && GetFileAttributesW((const wchar_t*)path) != INVALID_FILE_ATTRIBUTES)
+      snprintf(message, size, "a library that it needs is missing; install Microsoft's Visual C++ Redistributable");
+    else if (!FormatMessageA(FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS, NULL, code, 0, message, (DWORD)size, NULL))
       snprintf(message, size, "Windows error %lu", code);
   }
   return library;
