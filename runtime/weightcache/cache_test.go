@@ -73,10 +73,12 @@ func TestOneMappingByAnyPath(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			data := noise(1)
 			path := write(t, data)
-			must(t, os.Symlink(path, path+".symlink"))
 			must(t, os.Link(path, path+".link"))
 			t.Chdir(filepath.Dir(path))
-			paths := []string{path, path + ".symlink", path + ".link", filepath.Base(path)}
+			paths := []string{path, path + ".link", filepath.Base(path)}
+			if os.Symlink(path, path+".symlink") == nil { // Windows needs a privilege for that.
+				paths = append(paths, path+".symlink")
+			}
 
 			before := ReadStats()
 			var wg sync.WaitGroup

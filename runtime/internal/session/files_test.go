@@ -81,7 +81,6 @@ func TestBadExternalData(t *testing.T) {
 	dir, outside := filepath.Join(root, "model"), filepath.Join(root, "outside.bin")
 	must(t, os.Mkdir(dir, 0o700))
 	writeFile(t, outside, w.Bytes())
-	must(t, errors.Join(os.Symlink(outside, filepath.Join(dir, "link.bin")), os.Symlink(root, filepath.Join(dir, "up"))))
 	for _, c := range []struct {
 		external tm.External
 		want     []string
@@ -89,8 +88,6 @@ func TestBadExternalData(t *testing.T) {
 		{tm.External{Location: outside}, []string{"is absolute"}},
 		{tm.External{Location: `C:\w.bin`}, []string{"is absolute"}},
 		{tm.External{Location: "../outside.bin"}, []string{"leaves the model's folder"}},
-		{tm.External{Location: "link.bin"}, []string{"leaves the model's folder"}},
-		{tm.External{Location: "up/outside.bin"}, []string{"leaves the model's folder"}},
 		{tm.External{Location: "*/_ORT_MEM_ADDR_/*", Offset: 4096}, []string{"_ORT_MEM_ADDR_"}},
 		{tm.External{}, []string{"does not say"}},
 		{tm.External{Location: "absent.bin"}, []string{"absent.bin", "does not exist"}},
@@ -106,6 +103,19 @@ func TestBadExternalData(t *testing.T) {
 		model.Files = map[string][]byte{"w.bin": w.Bytes(), "lfs.bin": []byte("version https://git-lfs.github.com/spec/v1\n"), "empty.bin": nil}
 		model.WriteFile(t, path)
 		wantError(t, openError(t, Source{Path: path}), append(c.want, path, `tensor "w"`)...)
+	}
+}
+
+func TestNoLinkLeadsOutOfTheModelsFolder(t *testing.T) {
+	w, root, dir := square(1, "w"), t.TempDir(), t.TempDir()
+	outside, path := filepath.Join(root, "outside.bin"), filepath.Join(dir, "model.onnx")
+	writeFile(t, outside, w.Bytes())
+	must(t, errors.Join(os.Symlink(outside, filepath.Join(dir, "link.bin")), os.Symlink(root, filepath.Join(dir, "up"))))
+	for _, location := range []string{"link.bin", "up/outside.bin"} {
+		model := graph(nil, tm.Op("MatMul", "x w", "y"))
+		model.External = []tm.External{{Tensor: w, Location: location}}
+		model.WriteFile(t, path)
+		wantError(t, openError(t, Source{Path: path}), "leaves the model's folder", path, `tensor "w"`)
 	}
 }
 
