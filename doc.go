@@ -8,6 +8,13 @@
 //   - [github.com/ortlane/ortlane/runtime] opens devices, loads models and runs requests.
 //   - [github.com/ortlane/ortlane/runtime/tensor] holds their inputs and outputs.
 //
+// These do a whole task:
+//
+//   - [github.com/ortlane/ortlane/text] embeds, reranks and generates text.
+//   - [github.com/ortlane/ortlane/serve] serves models over HTTP and gRPC.
+//   - [github.com/ortlane/ortlane/integrations/nats] spreads a model over many machines.
+//   - [github.com/ortlane/ortlane/integrations/prometheus] and [github.com/ortlane/ortlane/integrations/otel] export metrics and traces.
+//
 // The others give finer control:
 //
 //   - [github.com/ortlane/ortlane/runtime/device] chooses devices and their settings.

@@ -37,7 +37,12 @@ const (
 	// BatchAuto batches a model only if a check at load shows that its rows are independent.
 	BatchAuto Batching = iota
 	// BatchOn is the user's word that each row of every output comes from the same row of the
-	// inputs alone, and skips the check of that.
+	// inputs alone, and skips the check of that. On a model that mixes its rows, callers then get
+	// answers that depend on each other. Padding needs PadAxis, and is checked all the same.
+	//
+	// Where an output's declared shape leaves a doubt about its batch axis, the graph decides, and an
+	// entry of BatchAxes that contradicts it fails the load. If the graph cannot tell, the output
+	// needs an entry. One marked -1 must be shown not to depend on the rows, or the model runs unbatched.
 	BatchOn
 	// BatchOff runs each request alone.
 	BatchOff
@@ -68,6 +73,9 @@ type ModelConfig struct {
 	Lanes int
 	// Threads is the number of intra-op threads of a run, at most 1,024. 0 means 1, and up to
 	// 16 for a heavy run that has the CPU to itself, through a second session on the same weights.
+	// That session is built once lone runs have taken 50 ms in all, and is used only if it proves faster.
+	// A lease never uses it, nor does a model with Session.Providers or a profile. A device has 48
+	// such threads, and a model that has been idle for 10 s gives its own up when another needs them.
 	// A decoder gets up to 16 for every run, unless Lanes or BatchOff is set.
 	Threads int
 	// NoSpin has ORT's threads sleep at once after a run on several cores. Otherwise they look for
@@ -83,12 +91,15 @@ type ModelConfig struct {
 	// MaxBatch is the most rows of a run; a request with more is split. A run also keeps to about
 	// 100 ms, or 1.5 times the model's shortest run, going by the runs before it. 0 means 64, and on
 	// the CPU fewer where more would gain nothing: a light request of 256 KiB or more, for one, runs
-	// alone and without a copy.
+	// alone and without a copy, and a batch keeps to about 16 MiB. The limit is 16,777,216, and a request
+	// may have 262,144 times MaxBatch rows.
 	MaxBatch int
 	// MaxDelay is how long a batch may wait for company. 0 never waits on a timer.
 	MaxDelay time.Duration
 	// BatchAxes gives the batch axis, by input or output name, where it is not 0.
 	// -1 marks an input that all rows of a run share, or an output that does not depend on them.
+	// Scalars, and inputs whose first axis is fixed, are shared by default. Naming a fixed axis
+	// instead lets requests hold any number of rows: a short run is filled with copies of its first.
 	BatchAxes map[string]int
 	// PadAxis names the dynamic axis, such as "sequence_length", along which requests of similar
 	// length are filled up with zeros to share a run, if the check at load shows that to be harmless.
@@ -118,12 +129,13 @@ type ModelConfig struct {
 
 	// QueueSize bounds the requests that wait. 0 means 16,384; the limit is 4,194,303.
 	QueueSize int
-	// QueueBytes bounds their inputs. 0 means 1 GiB; the limit is just under 1 TiB.
+	// QueueBytes bounds their inputs, and so those of any one request or lease. A string counts 16 bytes
+	// besides its text. 0 means 1 GiB; the limit is just under 1 TiB.
 	QueueBytes int
 	// RejectWhenFull returns [ErrQueueFull] at once, instead of waiting for room.
 	RejectWhenFull bool
 	// MaxRunTime ends a run that takes longer, such as a runaway Loop, when its current
-	// operator ends. The guilty request gets [ErrRunFailed]. 0 means no limit.
+	// operator ends. The guilty request gets [ErrRunFailed]. Batches keep to a quarter of it. 0 means no limit.
 	MaxRunTime time.Duration
 
 	// Weights says how the weights are held in memory.

@@ -10,6 +10,7 @@ import (
 // for a run or a load, so it suits a readiness probe.
 type Health struct {
 	// Ready is set while the runtime is open, some device is ready, and every loaded model is.
+	// A full queue does not clear it. A runtime with no model is ready.
 	Ready   bool
 	Devices []DeviceHealth
 	Models  []ModelHealth // in the order of loading

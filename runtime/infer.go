@@ -15,10 +15,15 @@ type Inferer interface {
 //
 // Inputs match by name; only a model's sole input may go unnamed. Shapes include the
 // batch axis, so one row is 1, …. The inputs are never modified, and are read only
-// until Infer returns.
+// until Infer returns. Zero rows get ORT's answer or, on a batched model, empty outputs if ORT has none.
+//
+// Inputs that disagree on a named axis are not refused beforehand, since exporters reuse names for
+// unrelated axes. If the run then fails, the error is both [ErrInvalidInput] and [ErrRunFailed].
 //
 // When ctx ends Infer returns at once, unless ORT is working on the caller's own memory
-// or goroutine: then it returns when the current operator ends.
+// or goroutine: then it returns when the current operator ends. Under a backlog, a request gets
+// [context.DeadlineExceeded] early if it would expire during its run, or if it has under a quarter of
+// its time left while the queue holds more than can be answered in time.
 func (m *Model) Infer(ctx context.Context, inputs ...tensor.Tensor) (tensor.List, error) {
 	if !m.loaded() {
 		return nil, errNotLoaded
@@ -31,7 +36,7 @@ func (m *Model) Infer(ctx context.Context, inputs ...tensor.Tensor) (tensor.List
 //
 // Outputs match by name, and those left out are dropped. Each must have exactly the type
 // and shape of the answer, and overlap no input or other output. After an error their
-// contents are undefined.
+// contents are undefined. Sequences and maps cannot be filled in place.
 func (m *Model) InferInto(ctx context.Context, outputs tensor.List, inputs ...tensor.Tensor) error {
 	if !m.loaded() {
 		return errNotLoaded

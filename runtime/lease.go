@@ -54,7 +54,7 @@ var errReleased = fmt.Errorf("%w: the lease has been released, or its model clos
 
 // Lease checks out a lane whose inputs have the given shapes, by name. An input whose
 // shape is fixed may be left out, so nil will do if all are. An optional input takes
-// part only if it is named.
+// part only if it is named. Sequences and maps cannot be leased.
 //
 // With several devices, the lease is on the ready one that has the fewest. A model
 // lends 4,096 at once, and then returns [ErrQueueFull].

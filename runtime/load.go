@@ -19,6 +19,15 @@ import (
 
 // Load loads the ONNX model at path, decides how its requests may share runs, and starts
 // its lanes. ctx governs only the loading.
+//
+// External data is relative to the folder of path, and may be in several files and in subfolders. A location
+// that is absolute is refused, as is one that leaves the folder, by ".." or through a symlink. But if the
+// model is a symlink, its data may be one into the folder where the model really is, and in a Hugging Face
+// cache to any of that cache's blobs. Files that a node names in an attribute, such as an EPContext
+// binary, are not looked for beside the model. A file may be larger than 2 GiB.
+//
+// An .ort file is converted to ONNX as it loads. If it has a graph without nodes, ORT cannot convert it,
+// and it runs unbatched, on private weights and without the checks that keep bad requests from crashing ORT.
 func (rt *Runtime) Load(ctx context.Context, path string, cfg ModelConfig) (*Model, error) {
 	if path == "" {
 		return nil, errEmptyPath
@@ -33,6 +42,7 @@ func (rt *Runtime) LoadBytes(ctx context.Context, model []byte, cfg ModelConfig)
 }
 
 // LoadFS is [Runtime.Load] for a model, and its external data, in a file system such as an embed.FS.
+// The file system decides where its symlinks lead.
 func (rt *Runtime) LoadFS(ctx context.Context, fsys fs.FS, path string, cfg ModelConfig) (*Model, error) {
 	if fsys == nil {
 		return nil, errors.New("the file system is nil; use Load for a file on disk")

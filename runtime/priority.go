@@ -9,6 +9,7 @@ import (
 
 // Priority orders the requests that wait in one model's queue. Normal requests
 // get a turn after at most 4 batches of higher priority, and low ones after at most 16.
+// A priority does not stop a run, reorder the wait for room, or favour one model over another.
 type Priority int
 
 // The priorities. Any value above or below them counts as the nearest.

@@ -47,6 +47,23 @@ func (rt *Runtime) opened() bool { return rt != nil && rt.life != nil }
 //
 // It is an error to ask explicitly for another library than the process has loaded, or
 // for other arena settings than an open runtime uses on the same device.
+//
+// Config.Library and ORTLANE_LIBRARY name the library's file, or a folder that holds it directly or in lib.
+// If either is set, nothing else is tried. Otherwise Open tries the cache, the program's own folder and
+// the system's folders. The cache is ORTLANE_CACHE, or else "ortlane" in [os.UserCacheDir]. Each build has
+// a folder there, which appears whole or not at all, and is fetched again if it is deleted. The system's
+// folders are:
+//
+//   - On Linux, LD_LIBRARY_PATH, /usr/local/lib and /usr/lib with their lib64 twins, the multiarch folder and the loader's cache.
+//   - On macOS, DYLD_LIBRARY_PATH, /opt/homebrew/lib, /usr/local/lib and /opt/local/lib.
+//   - On Windows, PATH.
+//
+// With a CUDA device, libraries that have no CUDA provider beside them are passed over.
+//
+// A download tries "pip download" of Microsoft's wheel, "npm pack" of its Node package (CPU only), and
+// then the release on github.com, following HTTPS_PROXY. pip and npm use your mirror, proxy and certificate
+// settings, install nothing and run no package's code. A file must have the SHA-256 that is pinned in
+// ortlane. When several processes start together, one downloads and the others wait.
 func Open(ctx context.Context, cfg Config) (*Runtime, error) {
 	if ctx == nil {
 		return nil, errNilContext

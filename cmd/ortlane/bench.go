@@ -40,7 +40,13 @@ In a closed loop, the default, each caller sends a request as soon as its last i
 That finds the most that the model can do. With --rate the loop is open: requests arrive at
 random times, as at a service, and latency counts from when each was due.
 
-Requests are made up unless --input gives real ones. The callers share the model's cores.
+By default there are callers for two full batches on each lane, so the latency is mostly queueing.
+In an open loop, what is unanswered a second after the end, or longer for a slow model, is given up,
+and the exit code is 4. The callers share the model's cores.
+
+--input gives real requests, of which the first 4,096 or 256 MiB are sent in turn. Use it wherever the
+cost depends on them, as with text. Otherwise requests are made up, of one row: random fractions, and 1
+for other types. A dynamic axis is 224 for the side of an image, 3 for its channels and else 16.
 
 A language model is measured by generations instead: tokens a second, the time to the first
 token and the gaps between tokens, for 1, 4 and 16 sequences at once, or as many as --callers.`,

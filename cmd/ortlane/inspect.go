@@ -31,6 +31,7 @@ func (a *app) inspectCommand() *cobra.Command {
 		Long: `Inspect loads a model and describes it: inputs, outputs, opsets and weights, whether its
 requests can share a run and why, and a Go program that calls it with the flags given here.
 For a language model, it also describes the cache, and the program uses a sequence.
+Its inputs are placeholders, which a model that needs particular values refuses.
 
 If ONNX Runtime refuses the model, what the file itself says is still shown, and the exit
 code is 1.`,

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	_ "embed"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -9,6 +10,9 @@ import (
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/device"
 )
+
+//go:embed formats.txt
+var formatsHelp string
 
 // app holds what the commands share. Each command has a file of its own.
 type app struct {
@@ -24,7 +28,10 @@ func (a *app) rootCommand() *cobra.Command {
 		Long: `Ortlane runs ONNX models on ONNX Runtime, which it downloads if none is found.
 
 Exit codes: 0 success, 1 the work failed, 2 wrong usage, 3 some requests failed,
-4 the latency or rate was not met, 130 interrupted, 141 the output was closed.`,
+4 the latency or rate was not met, 130 interrupted, 141 the output was closed.
+
+Data and reports go to standard output, and notes and errors to standard error. With --json, a report
+is one object with "version": 1, times in seconds and sizes in bytes, which may gain fields.`,
 		Version:          version(),
 		SilenceErrors:    true,
 		SilenceUsage:     true,
@@ -33,6 +40,7 @@ Exit codes: 0 success, 1 the work failed, 2 wrong usage, 3 some requests failed,
 	root.PersistentFlags().StringVar(&a.library, "library", "", "`path` of the ONNX Runtime library (default: $ORTLANE_LIBRARY, the cache, the system, a download)")
 	root.PersistentFlags().BoolVarP(&a.verbose, "verbose", "v", false, "show ONNX Runtime's warnings and errors as they happen")
 	root.AddCommand(a.inspectCommand(), a.runCommand(), a.embedCommand(), a.serveCommand(), a.workerCommand(), a.benchCommand(), a.tuneCommand(), a.driftCommand(), a.doctorCommand(), a.fetchCommand(), a.verifyCommand())
+	root.AddCommand(&cobra.Command{Use: "formats", Short: "How JSON Lines, CSV, Parquet and .npy are read and written", Long: formatsHelp})
 	return root
 }
 

@@ -43,7 +43,7 @@ batch axis out: {"x": [1, 2]}. Answers always have the model's own shapes. CSV a
 column for each input, or for each feature of a sole input. A .npy file has a row for each request.
 
 A bad row gets its error in its place, the rest go on, and the exit code is 3. A file given
-to --output appears only when it is complete.`,
+to --output appears only when it is complete. "ortlane help formats" has the rules of each format.`,
 		Example: `  echo '{"x": [1, 2]}' | ortlane run model.onnx
   ortlane run model.onnx -i customers.csv --keep id -o scores.csv
   ortlane run model.onnx -i customers.parquet --keep id -o scores.parquet

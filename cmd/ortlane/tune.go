@@ -32,8 +32,13 @@ func (a *app) tuneCommand() *cobra.Command {
 them are answered within --p99. It prints that, all that it tried, and a plot of the trade-off.
 
 It tries the ways to share the cores among lanes and threads, and then batch sizes on the best.
-Requests arrive at random times, as with bench --rate. Run it on a quiet machine like the one
-that will serve. The exit code is 4 if no setting meets the target.`,
+For each setting, a closed loop finds the capacity, and five open loops, as with bench --rate, bisect
+the rate below it. A slow model gets up to ten times --trial, so that a trial has about 200 requests.
+An earlier setting stays unless a later one is 5% better. The winner must then hold in a trial three
+times as long, or its rate is lowered.
+
+Run it on a quiet machine like the one that will serve, and raise --trial if two runs disagree.
+The exit code is 4 if no setting meets the target.`,
 		Example: `  ortlane tune model.onnx --p99 5ms
   ortlane tune encoder.onnx --p99 50ms -i requests.jsonl --pad-axis sequence_length
   GOMAXPROCS=4 ortlane tune model.onnx --p99 2ms --trial 2s --json`,

@@ -41,7 +41,15 @@ signal ends it at once, and its jobs go to other workers. On SIGHUP it loads the
 file again, and fails no job meanwhile.
 
 The first worker of a name creates its queue. A later one takes the queue as it is, and
-refuses a queue flag that says otherwise.`,
+refuses a queue flag that says otherwise.
+
+The --embedded server listens on 127.0.0.1 and asks for no credentials, so any user of the machine
+can reach it. It takes messages of up to 8 MiB. Its jobs are deleted at the end, unless --store
+names a folder. Give a password or token by its variable, since other users can see a command line.
+
+With --listen, these pages are served without credentials: /metrics, which includes
+ortlane_worker_ready; /healthz, which is 200 once the model is loaded, even while NATS is away;
+and /readyz, which is 200 while the worker takes work, and else 503 with the reason.`,
 		Example: `  ortlane worker model.onnx --embedded
   ortlane worker model.onnx --name ranker --nats tls://nats.example.com --creds worker.creds`,
 		Args: cobra.MatchAll(cobra.MaximumNArgs(1), oneModel),

@@ -4,6 +4,10 @@
 // such as "ortlane.Infer". Each batch gets a span "ortlane.batch", and links join the two
 // in both directions. A batch's parent is its first recorded request, so a sampler that
 // follows the parent never drops it; a batch without a recorded request has no span.
+//
+// Both kinds have the attribute ortlane.model. A batch also has ortlane.device, ortlane.batch.requests
+// and ortlane.batch.rows. A span that failed has error.type: invalid_input, too_large, run_failed,
+// queue_full, unavailable, closed, deadline_exceeded, cancelled or _OTHER.
 package otel
 
 import (

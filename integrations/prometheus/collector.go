@@ -1,7 +1,3 @@
-// Package prometheus exports a runtime's statistics as Prometheus metrics.
-//
-// The collector reads [runtime.Model.Stats] when it is scraped, and adds no work to a
-// request. docs/operations.md lists the metrics.
 package prometheus
 
 import (

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -144,11 +145,11 @@ func TestNamesFollowTheRulesAndAreDocumented(t *testing.T) {
 	for _, problem := range must(promlint.New(strings.NewReader(page)).Lint())(t) {
 		t.Errorf("%s: %s", problem.Metric, problem.Text)
 	}
-	manual := string(must(os.ReadFile("../../docs/operations.md"))(t))
+	documented := regexp.MustCompile(`\w+`).FindAllString(string(must(os.ReadFile("doc.go"))(t)), -1)
 	names := regexp.MustCompile(`# TYPE (\w+)`).FindAllStringSubmatch(page, -1)
 	for _, name := range names {
-		if !strings.Contains(manual, "`"+name[1]+"`") {
-			t.Errorf("the manual lacks %s", name[1])
+		if !slices.Contains(documented, name[1]) {
+			t.Errorf("doc.go lacks %s", name[1])
 		}
 	}
 	if len(names) == 0 {

@@ -4,6 +4,10 @@
 // the host, from [NewHostBuffer]. An [Arena] holds the settings of a device's shared
 // pool, and [Stats] are the counters of an allocator or arena.
 //
+// A buffer is freed exactly once, by the allocator that made it. Buffers, allocators and sessions may
+// be closed twice, and in any order. Device memory gives a pointer for other CUDA code, and never a Go
+// slice; that path has not run on a GPU.
+//
 // Descriptions, host buffers and arena settings are plain Go. All else needs ONNX
 // Runtime, which opening a runtime loads, as does [cgo.Load].
 package alloc

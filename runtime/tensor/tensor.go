@@ -4,6 +4,17 @@
 // shape. Making or reading one never copies the elements. Constructors do not
 // return errors: a tensor that was made wrongly carries its error, which
 // [Tensor.Err], [Data] and any model that is given the tensor report.
+//
+// These make and read each kind of value:
+//
+//   - Integers, floats, bools and strings: [New] and [Data]. [F16] and [BF16] are element types too.
+//   - 8-bit floats, and integers of 4 or 2 bits: [FromBytes] and [Tensor.Bytes].
+//   - A sequence: [NewSequence] and [Sequence].
+//   - A map, or ZipMap's maps with one for each row: [NewMap], [Entries] and [Maps].
+//   - An optional without a value: [None] and [Tensor.IsNone].
+//
+// A tensor may have 2⁵⁵ − 1 elements, and [Zeros] makes at most 256 GiB. ONNX Runtime has no complex tensors.
+// It takes Float4E2M1 from version 1.24, and Float8E8M0, Int2 and Uint2 from 1.31.
 package tensor
 
 import (

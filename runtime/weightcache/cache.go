@@ -6,6 +6,22 @@
 // replaced only by rename. [Snapshot] and [Copy] map a private copy, which
 // nothing can change, and [Open] copies only a file that could be written to. Each
 // returns a [File], and the last Close unmaps.
+//
+// A file is known by its device, inode, size and modification time, so every path and link to it gives
+// one mapping. A write to a file that is mapped in place goes unnoticed if it keeps both size and time.
+//
+// # Snapshots
+//
+// A snapshot is a copy in an unlinked file, which goes with its last user or with the process. Users of
+// the same version of a file share one, as do users of equal bytes. On Linux it is a reflink where the
+// file system has them, as XFS and Btrfs do, which takes neither time nor room. Otherwise it is made in
+// the first of $TMPDIR (or /tmp), /var/tmp and the user's cache folder that is writable, has room and is
+// not a tmpfs. Where there is no such folder it is held in memory, as one under 256 KiB always is, and a
+// file above half of the memory is refused. [ReadStats] shows how much is held so.
+//
+// On Linux, [Open] maps a file in place if its file system is local and itself read-only, as a squashfs
+// image or a disk that is mounted with "ro" is. A container's read-only volume does not count, since its
+// host can still write to it, and nor does a network share.
 package weightcache
 
 import (

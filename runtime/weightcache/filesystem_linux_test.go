@@ -12,7 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These tests mount file systems, so they need root and mkfs.xfs: see docs/weights.md.
+// These tests mount file systems, so they need root and mkfs.xfs:
+//
+//	unshare -m go test -tags mounts ./runtime/weightcache
 
 func run(t *testing.T, command ...string) {
 	t.Helper()

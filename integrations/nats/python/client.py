@@ -4,7 +4,7 @@
     python client.py nats://127.0.0.1:4222 NAME '{"x": [[1, 2, 3, 4]]}'
 
 It sends tensors of numbers or strings. It also reads sequences, as lists, and maps, as dicts,
-so a ZipMap's output is a list of dicts. docs/scale-out.md has the whole format.
+so a ZipMap's output is a list of dicts. integrations/nats/doc.go has the whole format.
 """
 
 import asyncio

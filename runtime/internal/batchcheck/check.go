@@ -1,8 +1,3 @@
-// Package batchcheck decides, when a model is loaded, whether and how its
-// requests may share a run.
-//
-// The signature must allow it, package proof must show from the graph that rows
-// stay apart, and a small probe must then find the same answers alone and together.
 package batchcheck
 
 import (

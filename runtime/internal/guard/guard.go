@@ -1,10 +1,3 @@
-// Package guard adds checks to a model's graph, where ONNX Runtime (ORT) would otherwise end
-// the process, leave an output unwritten, or answer a request differently in a batch.
-//
-// A check is a few standard nodes, one of which fails the run. There are two kinds. A guard
-// refuses an operand that its operator cannot take. A tripwire sends a request to the model's
-// fallback graph, which has a guard wherever a tensor could be empty, and runs one request at a
-// time. So the main graph may assume that no input is empty, and most models need no check in it.
 package guard
 
 import (

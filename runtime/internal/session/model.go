@@ -1,7 +1,3 @@
-// Package session builds ONNX Runtime (ORT) sessions whose weights come from shared mappings.
-//
-// ORT never sees a path. It gets a stub, the model with its weights rewritten as
-// references, and the mappings that those refer to.
 package session
 
 import (

@@ -2,7 +2,7 @@
 // JSON object, followed by the tensors' bytes as in its binary tensor data extension.
 //
 // Messages outlive programs in JetStream, so the bytes of a version never change.
-// docs/scale-out.md is the specification.
+// The doc comment of package nats is the specification.
 package wire
 
 import (
