@@ -111,7 +111,7 @@ func TestIDs(t *testing.T) {
 	e := toyEmbedder(t, text.Config{MaxTokens: 4, Prompt: "f "}, sentenceFiles(meanPooling))
 	long := idsOf("a b c d")
 	for truncation, want := range map[text.Truncation][]int64{text.TruncateEnd: idsOf("a b"), text.TruncateStart: idsOf("c d")} {
-		got := must(e.EmbedWith(t.Context(), text.EmbedOptions{Truncation: truncation}, text.Input{IDs: long}, text.Input{IDs: []int64{7}}))(t)
+		got := must(e.EmbedWith(t.Context(), text.EmbedOptions{Truncation: truncation}, text.Input{IDs: long}, text.Input{IDs: []int64{7, 7}}))(t)
 		check(t, got[0].Vector, mean(want))
 		check(t, got[1].Vector, tokenVector(7))
 		if !got[0].Truncated || got[1].Truncated || !slices.Equal(long, idsOf("a b c d")) {
