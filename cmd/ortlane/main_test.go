@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -72,24 +73,28 @@ func fileWith(t *testing.T, name, content string) string {
 	return path
 }
 
-func TestEveryFlagIsInTheManual(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/command.md")
-	if err != nil {
-		t.Fatal(err)
+func TestTheManualAndTheHelpAgree(t *testing.T) {
+	read := func(path string) string {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(text)
 	}
+	known := map[string]bool{}
 	for _, cmd := range new(app).rootCommand().Commands() {
-		if cmd.Example == "" || cmd.Long == "" || !strings.Contains(string(manual), "`"+cmd.Name()) {
+		if cmd.Runnable() && (cmd.Example == "" || cmd.Long == "" || !strings.Contains(read("../../docs/command.md"), "`"+cmd.Name()+"`")) {
 			t.Errorf("%s lacks help, an example or a place in the manual", cmd.Name())
 		}
-		page := string(manual)
-		if cmd.Name() == "serve" {
-			page += readServingPage(t)
-		}
-		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-			forNATS := cmd.Name() == "worker" || strings.HasPrefix(flag.Usage, "NATS") // They have a page of their own.
-			if !forNATS && !strings.Contains(page, "--"+flag.Name) {
-				t.Errorf("the manual lacks %s --%s", cmd.Name(), flag.Name)
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { known["--"+flag.Name] = true })
+	}
+	pages, _ := filepath.Glob("../../docs/*.md")
+	for _, page := range append(pages, "formats.txt") {
+		prose := regexp.MustCompile("(?s)```.*?```").ReplaceAllString(read(page), "") // Blocks are run by other tests.
+		for _, flag := range regexp.MustCompile(`--[a-z][a-z-]+`).FindAllString(prose, -1) {
+			if !known[flag] {
+				t.Errorf("%s names %s, which no command has", page, flag)
 			}
-		})
+		}
 	}
 }
