@@ -184,7 +184,7 @@ func TestTheManualsCommandsWork(t *testing.T) {
 
 	for _, page := range pages(t) {
 		steps := ownSteps(t, page)
-		if len(steps) == 0 {
+		if len(steps) == 0 || page == "docs/performance.md" { // Its commands are benchmarks, which take minutes.
 			continue
 		}
 		t.Run(page, func(t *testing.T) {

@@ -53,7 +53,7 @@ var (
 )`
 
 func pages(t *testing.T) []string {
-	return append(must(filepath.Glob("docs/*.md"))(t), "README.md")
+	return append(must(filepath.Glob("docs/*.md"))(t), "README.md", "CHANGELOG.md")
 }
 
 func readPage(t *testing.T, path string) string {

@@ -26,7 +26,14 @@ import (
 	"github.com/ortlane/ortlane/runtime/tensor"
 )
 
-// Without the flag the soaks run in miniature, and check counts but not memory.
+// Without the flag the soaks run in miniature, and check counts but not memory. At full size:
+//
+//	go test ./runtime -run TestSoak -soak -v -timeout 30m
+//
+// LeakSanitizer needs the C++ library linked in, or it stops at ORT's first exception. It holds freed
+// memory back, so resident memory means nothing under it:
+//
+//	go test ./runtime -run TestSoak -soak-shrink 100 -asan -ldflags='-extldflags "-Wl,--no-as-needed -lstdc++"'
 var (
 	soak       = flag.Bool("soak", false, "run the TestSoak tests at full size, and check memory and threads")
 	soakShrink = flag.Int("soak-shrink", 0, "run the TestSoak tests at full size divided by this, as for a leak checker")

@@ -3,6 +3,9 @@
 //	go run ./examples/pipeline -query "stop waiting after a deadline"
 //	go run ./examples/pipeline -in texts.txt -out embeddings.jsonl
 //
+// -in has one text a line, in UTF-8, or UTF-16 with a byte order mark. Blank lines are skipped. -out gets
+// {"text": …, "embedding": […]} for each text, in order, at length 1, and appears only when it is complete.
+//
 // It fetches ONNX Runtime and the model if they are missing. Start reading at embed.go.
 package main
 
