@@ -73,8 +73,8 @@ func newWorkspace(t *testing.T, bin string) workspace {
 		"churn.onnx":     string(must(os.ReadFile("examples/scoring/testdata/churn.onnx"))(t)),
 		"customers.csv":  "id,age,spend,visits,calls\n7,-1.51,-0.05,3.32,-0.58\n",
 		"articles.csv":   "id,title,body\n7,Bread,Knead the dough.\n",
-		"ranker.onnx":    string(testmodel.Ranker().Bytes()),
-		"requests.jsonl": "[" + strings.Repeat("0.5, ", 255) + "1]\n",
+		"ranker.onnx":    string(testmodel.MLP(1, 2, 256, 256, 1).Bytes()),
+		"requests.jsonl": `{"x": [1, 2]}`,
 	} {
 		must(0, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))(t)
 	}
