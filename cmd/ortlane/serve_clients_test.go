@@ -41,6 +41,7 @@ func clientsRepository(t *testing.T) string {
 	return dir
 }
 
+// TestRealClients also runs the Python program of docs/serving.md.
 func TestRealClients(t *testing.T) {
 	if *clientsPython == "" {
 		t.Skip("run .ci/clients")
