@@ -64,8 +64,9 @@ type EmbedOptions struct {
 // optional "@revision". ctx governs only the loading.
 //
 // If the source lacks the files of sentence-transformers, as mirrors do, they are read from the
-// repository that its config.json names as its origin. Failing that, the vector is the mean of the
-// tokens' vectors, not normalized. Either is logged, and listed in [Info].
+// repository that its config.json names as its origin. If there is none, or it is private or lacks them
+// too, the vector is the mean of the tokens' vectors, not normalized. Either is logged, and listed in
+// [Info]. An origin that is neither cached nor in reach is an error.
 func NewEmbedder(ctx context.Context, rt *runtime.Runtime, source string, cfg Config) (*Embedder, error) {
 	s, err := openSource(ctx, rt, source, cfg)
 	if err != nil {
