@@ -364,6 +364,25 @@ func TestOpenSequencesGoOnWhenTheMemoryIsFull(t *testing.T) {
 	})
 }
 
+// narrowLane runs out of memory on more than two tokens.
+type narrowLane struct{ executor.Lane }
+
+func (l narrowLane) RunResident(ctx context.Context, run lane.ResidentRun) error {
+	if run.Inputs.Get("input_ids").Dim(1) > 2 {
+		return lane.ErrOutOfMemory
+	}
+	return l.Lane.RunResident(ctx, run)
+}
+
+func TestAPromptRunsInPiecesThatFitTheMemory(t *testing.T) {
+	eachDecoder(t, 64, func(t *testing.T, d testmodel.Decoder) {
+		m, plain := load(t, d.Model(), runtime.WrapLanes(runtime.ModelConfig{}, func(l executor.Lane) executor.Lane { return narrowLane{l} }))
+		g := generate(t, m, d, plain)
+		must(t, g.step(t.Context(), 1))
+		must(t, g.step(t.Context(), tokens(rand.New(rand.NewPCG(1, 2)), 40)...))
+	})
+}
+
 // unsteadyLane has no more than limit bytes in one piece, and can be made to panic after a run.
 type unsteadyLane struct {
 	executor.Lane

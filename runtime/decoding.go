@@ -151,10 +151,10 @@ func (d *decoderState) step(ctx context.Context, s *Sequence, inputs []tensor.Te
 		return nil, err
 	}
 	total := d.length + len(ids)
-	for past := d.length; ; {
+	for past, fitting := d.length, len(ids); ; {
 		tokens := len(ids)
 		if plan.Shared && tokens > 1 {
-			most := v.queue.PieceTokens(d.placement.Costs(), v.sequences.Load() > 1, s.model.config.MaxRunTime/4)
+			most := min(fitting, v.queue.PieceTokens(d.placement.Costs(), v.sequences.Load() > 1, s.model.config.MaxRunTime/4))
 			pieces := (tokens + most - 1) / most
 			tokens = (tokens + pieces - 1) / pieces
 		}
@@ -163,6 +163,8 @@ func (d *decoderState) step(ctx context.Context, s *Sequence, inputs []tensor.Te
 		logits, err := c.await(c.start(ctx, nil, inSequence))
 		switch {
 		case errors.Is(err, lane.ErrOutOfMemory) && d.cache.Isolate():
+		case errors.Is(err, lane.ErrOutOfMemory) && plan.Shared && tokens > 1: // Pieces are sized by time alone.
+			fitting = tokens / 2
 		case err != nil:
 			s.setClaim(plan.Claim(d.length))
 			return nil, err
