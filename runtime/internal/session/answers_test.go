@@ -76,6 +76,9 @@ func TestSharingNeverChangesAnAnswer(t *testing.T) {
 	for i := range parts {
 		parts[i] = fmt.Sprint("p", i)
 	}
+	reversed := tm.Graph{Name: "b", Outputs: squares("b"), Nodes: []tm.Node{tm.Op("MatMul", "w x", "b")}}
+	// Both branches hide w. If only one does, which ONNX forbids too, ORT's own answer differs by platform.
+	hidden := append(either(branch("a", square(2, "w")), branch("b", square(3, "w"))), tm.Op("MatMul", "x w", "z"))
 	asInput := func(m *tm.Model) { m.Inputs = squares("x", "w") }
 
 	for name, c := range map[string]struct {
@@ -96,7 +99,8 @@ func TestSharingNeverChangesAnAnswer(t *testing.T) {
 		"an output":             {with(graph(tensor.List{w}, product), func(m *tm.Model) { m.Outputs = squares("y", "w") }), 0, nil},
 		"unused":                {graph(tensor.List{w, square(2, "spare")}, product), 2, nil},
 		"a Constant node":       {graph(nil, tm.Op("Constant", "", "w", tm.Tensor("value", w.WithName("other"))), product), 1, nil},
-		"used by subgraphs":     {graph(tensor.List{w}, either(branch("a"), branch("b", square(2, "w")))...), 0, nil},
+		"used by subgraphs":     {graph(tensor.List{w}, either(branch("a"), reversed)...), 1, nil},
+		"hidden by subgraphs":   {with(graph(tensor.List{w}, hidden...), func(m *tm.Model) { m.Outputs = squares("y", "z") }), 0, nil},
 		"one name in subgraphs": {graph(nil, either(branch("a", w), branch("b", square(2, "w")))...), 4, nil},
 		"a function": {with(graph(tensor.List{w}, tm.Op("MatMul", "x w", "a"), tm.Op("my.F", "a", "y")), func(m *tm.Model) {
 			m.Functions = []tm.Function{{Domain: "my", Name: "F", Inputs: []string{"x"}, Outputs: []string{"y"},
@@ -223,7 +227,7 @@ func TestOptimizedModelIsMadeForTheSecondSession(t *testing.T) {
 			answers(t, second, want, x)
 			meta, err := second.Metadata()
 			must(t, err)
-			left, err := os.ReadDir(dir)
+			left, err := filepath.Glob(filepath.Join(dir, "ortlane-optimized-*")) // On Windows, a snapshot in use has a name too.
 			must(t, err)
 			if made := m.version.optimized.version != nil; made != writable || len(left) > 0 || meta.Custom["labels"] != "cat,dog" {
 				t.Errorf("made: %v; files left: %v; metadata: %v", made, left, meta)
