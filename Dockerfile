@@ -12,7 +12,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN go build -trimpath -o /usr/local/bin/ortlane ./cmd/ortlane
+RUN go build -o /usr/local/bin/ortlane ./cmd/ortlane
 RUN ortlane fetch /opt/ortlane
 
 # ONNX Runtime needs glibc and libstdc++, which this image has. Hugging Face needs the certificates.

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -104,6 +105,9 @@ func TestReplacedFileGetsANewMapping(t *testing.T) {
 			path := write(t, noise(1))
 			old := open(t, how, path)
 			must(t, os.WriteFile(path+".new", noise(2), 0o600))
+			if name == "Map" && runtime.GOOS == "windows" {
+				must(t, os.Rename(path, path+".old"))
+			}
 			must(t, os.Rename(path+".new", path))
 			holds(t, open(t, how, path), noise(2))
 			holds(t, old, noise(1))

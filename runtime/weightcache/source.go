@@ -21,6 +21,7 @@ var ErrChanged = errors.New("the file was changed in place; write a new file and
 //
 // Writing to the file changes the mapped bytes, and reading them after it was
 // truncated crashes the process. Replace it by rename, or use [Snapshot].
+// Windows renames nothing over a mapped file, so there the old one must be renamed first.
 func Map(ctx context.Context, path string) (*File, error) {
 	return openPath(ctx, path, func(status) origin { return inPlace })
 }

@@ -173,7 +173,7 @@ func TestNamesFromTheServerStayOutOfPaths(t *testing.T) {
 
 func TestBadSourcesAndNames(t *testing.T) {
 	h := newHub(t, nil)
-	for _, source := range []string{"", "a/b/c", "./absent", "a--b", "a/..", "a/b@", "a/b@../x", "https://example.com/a/b"} {
+	for _, source := range []string{"", "a/b/c", "./absent", "a--b", "a/b..", "../absent", "a/b@", "a/b@../x", "https://example.com/a/b"} {
 		_, err := Open(t.Context(), source, h.opts)
 		wantError(t, err, "neither a folder nor")
 	}

@@ -8,6 +8,7 @@ import (
 func TestTheEnvironment(t *testing.T) {
 	home := t.TempDir()
 	t.Setenv("HOME", home)
+	t.Setenv("USERPROFILE", home)
 	t.Setenv("XDG_CACHE_HOME", "")
 	put(t, home+"/hf/token", "saved\n")
 	put(t, home+"/other", "other")

@@ -167,8 +167,11 @@ func TestChangingExternalData(t *testing.T) {
 	})
 	t.Run("under a mapping in place", func(t *testing.T) {
 		m, src, data := prepare(t, WeightOptions{MapExternal: true})
-		writeFile(t, data, nextData)
-		_, err := m.NewSession(t.Context(), orttest.Env(t), Options{})
+		file, err := os.OpenFile(data, os.O_WRONLY, 0) // Windows refuses to truncate a mapped file.
+		must(t, err)
+		_, err = file.Write(nextData)
+		must(t, errors.Join(err, file.Close()))
+		_, err = m.NewSession(t.Context(), orttest.Env(t), Options{})
 		wantError(t, err, "w.bin")
 		if !errors.Is(err, weightcache.ErrChanged) {
 			t.Errorf("got %v", err)
