@@ -65,6 +65,12 @@ func (v *version) findDecoder(cfg *ModelConfig, file *session.Model) {
 	v.decoding = &decoding{plan: kvcache.Plan{Decoder: *d, MaxRows: cmp.Or(cfg.MaxBatch, defaultMaxBatch)}}
 }
 
+func (v *version) decoderSpecs() (inputs, outputs []tensor.Spec) {
+	d := &v.decoding.plan.Decoder
+	return []tensor.Spec{{Name: decoder.IDs, Type: d.IDs, Shape: []int{1, -1}, Axes: []string{"", "tokens"}}},
+		[]tensor.Spec{{Name: decoder.Logits, Type: d.Logits, Shape: []int{1, 1, d.Vocabulary}, Axes: make([]string, 3)}}
+}
+
 // decideSteps is decideBatching for a decoder. Requests that bring their own cache run alone.
 func (v *version) decideSteps(ctx context.Context, question batchcheck.Question) error {
 	plan := &v.decoding.plan

@@ -33,6 +33,23 @@ type stepper interface {
 
 var errSequenceClosed = fmt.Errorf("%w: the sequence, or its model, has been closed", ErrClosed)
 
+// StepSpecs describes what [Sequence.Step] takes and returns. ok is false for a model that has no sequences.
+func (m *Model) StepSpecs() (inputs, outputs []tensor.Spec, ok bool) {
+	if !m.loaded() {
+		return nil, nil, false
+	}
+	v := m.current.Load()
+	switch {
+	case v.notStepped != nil:
+		return nil, nil, false
+	case v.decoding != nil:
+		inputs, outputs = v.decoderSpecs()
+	default:
+		inputs, outputs = v.specsWithoutState()
+	}
+	return inputs, outputs, true
+}
+
 // OpenSequence starts a sequence, whose state is zeros or empty. It must be closed.
 //
 // While [ModelConfig.MaxSequences] are open, or the memory for them is taken, it waits until ctx ends, or under

@@ -164,10 +164,24 @@ func (f *fixedState) step(ctx context.Context, s *Sequence, inputs []tensor.Tens
 	return slices.Clip(kept), nil
 }
 
+func (v *version) specsWithoutState() (inputs, outputs []tensor.Spec) {
+	inputs = slices.DeleteFunc(v.inputs.shown(), func(s tensor.Spec) bool { return v.state.feeds(s.Name) })
+	for at, spec := range v.outputs.specs {
+		if !slices.Contains(v.state.outputs, at) {
+			outputs = append(outputs, spec)
+		}
+	}
+	return layout.CloneSpecs(inputs), layout.CloneSpecs(outputs)
+}
+
+func (p *statePlan) feeds(input string) bool {
+	return slices.ContainsFunc(p.initial, func(t tensor.Tensor) bool { return t.Name() == input })
+}
+
 // soleStepInput names the only input that a step must have, or is "".
 func (v *version) soleStepInput() (name string) {
 	for _, spec := range v.inputs.specs {
-		if spec.Optional || slices.ContainsFunc(v.state.initial, func(t tensor.Tensor) bool { return t.Name() == spec.Name }) {
+		if spec.Optional || v.state.feeds(spec.Name) {
 			continue
 		}
 		if name != "" {

@@ -57,7 +57,7 @@ func (h *handler) routeGRPC() {
 		if err != nil {
 			return nil, err
 		}
-		defer done()
+		callOf(ctx).answered = done
 		return h.inferMessage(ctx, r)
 	})
 	unary(h, options, "RepositoryIndex", func(_ context.Context, r *inference.RepositoryIndexRequest) (*inference.RepositoryIndexResponse, error) {
@@ -109,7 +109,7 @@ func (h *handler) serveGRPC(w http.ResponseWriter, r *http.Request) {
 	if isProbe(r.URL.Path) { // Anybody may send one, so it must not use up the bytes of others.
 		c.body.source = http.MaxBytesReader(w, r.Body, 64)
 	}
-	defer c.body.release()
+	defer c.end()
 	r = r.WithContext(context.WithValue(h.traced(r), callKey{}, c))
 	r.Body = c
 	method.ServeHTTP(w, r)
@@ -122,6 +122,15 @@ type call struct {
 	writer  http.ResponseWriter
 	body    meter
 	idle    bool // between the messages of a stream, which may take any time
+	// answered, if set, is called once the answer is written, which a slow client keeps in memory until then.
+	answered func()
+}
+
+func (c *call) end() {
+	c.body.release()
+	if c.answered != nil {
+		c.answered()
+	}
 }
 
 type callKey struct{}
@@ -188,7 +197,7 @@ func metadataMessage(m modelMetadata) *inference.ModelMetadataResponse {
 }
 
 func configMessage(c modelConfig) *inference.ModelConfigResponse {
-	config := &inference.ModelConfigResponse_Config{Name: c.Name, Platform: c.Platform, Backend: c.Backend, MaxBatchSize: int32(c.MaxBatchSize)}
+	config := &inference.ModelConfigResponse_Config{Name: c.Name, Platform: c.Platform, Backend: c.Backend, MaxBatchSize: int32(c.MaxBatchSize), SequenceBatching: c.SequenceBatching}
 	code := func(t tensorConfig) int32 { return int32(slices.Index(tritonTypes, t.DataType)) }
 	for _, t := range c.Input {
 		config.Input = append(config.Input, &inference.ModelConfigResponse_Input{Name: t.Name, DataType: code(t), Dims: convertAll[int64](t.Dims), Optional: t.Optional})

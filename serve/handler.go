@@ -81,7 +81,11 @@ func NewHandler(rt *runtime.Runtime, cfg Config) http.Handler {
 	h.routeInference()
 	h.routeText()
 	h.routeGRPC()
-	h.http.Handle("GET /metrics", h.metrics.handler())
+	scrape := h.metrics.handler()
+	h.http.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+		h.limitWrite(w)
+		scrape.ServeHTTP(w, r)
+	})
 	h.http.HandleFunc("/", h.answer(func(r *http.Request) (any, error) { return nil, noEndpoint(r) }))
 	return h
 }

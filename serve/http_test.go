@@ -21,6 +21,7 @@ import (
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 	"github.com/ortlane/ortlane/serve"
+	"github.com/ortlane/ortlane/serve/repository"
 )
 
 const (
@@ -209,4 +210,17 @@ func TestTheCallersContextReachesTheModel(t *testing.T) {
 	if err := <-result; !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v after cancelling", err)
 	}
+}
+
+func TestARepositorysModelThatHasStoppedIsNotReady(t *testing.T) {
+	rt := open(t, nil)
+	models := must(repository.Open(t.Context(), rt, repository.Config{Logger: quiet}, testmodel.Tiny().Write(t)))(t)
+	defer models.Close()
+	s := start(t, rt, serve.Config{Repository: models})
+	s.expect(200, `"ready":true`, "GET /v2/models/model/ready", "")
+	held := must(models.Acquire(t.Context(), "model", ""))(t)
+	defer held.Release()
+	_ = held.Model.Close()
+	s.expect(503, "no more requests", "GET /v2/models/model/ready", "")
+	s.expect(200, `"name":"model","version":"1","state":"UNAVAILABLE"`, "POST /v2/repository/index", "")
 }

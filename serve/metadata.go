@@ -50,10 +50,12 @@ func (h *handler) serverReady() error {
 
 // modelReady counts a model that would load on demand as ready, and does not load it.
 func (h *handler) modelReady(ctx context.Context, name, version string) error {
-	if h.inRepository(name) && slices.ContainsFunc(h.cfg.Repository.Versions(name), func(s repository.Status) bool {
-		return s.Err == nil && (version == "" || version == s.Version)
-	}) {
-		return nil
+	if h.inRepository(name) {
+		for _, s := range slices.Backward(h.cfg.Repository.Versions(name)) {
+			if (s.Err == nil || s.Loaded) && (version == "" || version == s.Version) {
+				return s.Err
+			}
+		}
 	}
 	held, err := h.acquire(ctx, name, version)
 	if err != nil {
@@ -71,7 +73,8 @@ type description struct {
 	name            string
 	versions        []string
 	inputs, outputs []tensor.Spec
-	maxBatch        int // 0 unless the first axis of every tensor is the batch
+	stateful        bool // so the tensors are those of a sequence's step
+	maxBatch        int  // 0 unless the first axis of every tensor is the batch
 }
 
 func (h *handler) describe(ctx context.Context, name, version string) (description, error) {
@@ -80,7 +83,11 @@ func (h *handler) describe(ctx context.Context, name, version string) (descripti
 		return description{}, err
 	}
 	defer held.Release()
-	d := description{name: name, versions: []string{held.Version}, inputs: held.Model.Inputs(), outputs: held.Model.Outputs()}
+	d := description{name: name, versions: []string{held.Version}}
+	d.inputs, d.outputs, d.stateful = held.Model.StepSpecs()
+	if !d.stateful {
+		d.inputs, d.outputs = held.Model.Inputs(), held.Model.Outputs()
+	}
 	if version == "" && h.inRepository(name) {
 		d.versions = nil
 		for _, s := range h.cfg.Repository.Versions(name) {
@@ -144,6 +151,8 @@ type modelConfig struct {
 	MaxBatchSize int            `json:"max_batch_size"`
 	Input        []tensorConfig `json:"input"`
 	Output       []tensorConfig `json:"output"`
+	// SequenceBatching tells a tool to send sequences.
+	SequenceBatching *inference.Empty `json:"sequence_batching,omitempty"`
 }
 
 type tensorConfig struct {
@@ -166,7 +175,11 @@ func (d description) config() modelConfig {
 		}
 		return configs
 	}
-	return modelConfig{d.name, "onnxruntime_onnx", "onnxruntime", d.maxBatch, convert(d.inputs), convert(d.outputs)}
+	config := modelConfig{d.name, "onnxruntime_onnx", "onnxruntime", d.maxBatch, convert(d.inputs), convert(d.outputs), nil}
+	if d.stateful {
+		config.SequenceBatching = &inference.Empty{}
+	}
+	return config
 }
 
 func (h *handler) index(onlyReady bool) []*inference.RepositoryIndexResponse_Model {

@@ -2,6 +2,7 @@ package serve
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -134,10 +135,20 @@ func (h *handler) infer(ctx context.Context, r *request) (outputs tensor.List, v
 	if err := unpack(r.inputs, held.Model.Inputs); err != nil {
 		return nil, "", invalid("%w", err)
 	}
-	if outputs, err = held.Model.Infer(ctx, r.inputs...); err == nil {
-		outputs, err = r.choose(outputs)
+	outputs, err = held.Model.Infer(ctx, r.inputs...)
+	if err != nil {
+		return nil, "", suggestSequence(err, held.Model)
 	}
+	outputs, err = r.choose(outputs)
 	return outputs, held.Version, err
+}
+
+// suggestSequence explains why a model asks for inputs that its metadata leaves out.
+func suggestSequence(err error, m *runtime.Model) error {
+	if _, _, stateful := m.StepSpecs(); stateful && errors.Is(err, runtime.ErrInvalidInput) {
+		return fmt.Errorf("the model has a state, so send a sequence_id, or else the state's own tensors: %w", err)
+	}
+	return err
 }
 
 // choose returns the wanted outputs in the wanted order, as they travel.

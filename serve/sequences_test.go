@@ -1,7 +1,10 @@
 package serve_test
 
 import (
+	"encoding/json"
 	"fmt"
+	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -79,5 +82,34 @@ func TestAStreamKeepsASequencesOrder(t *testing.T) {
 		if raw := answer.InferResponse.RawOutputContents; len(raw) != 1 || raw[0][0] != byte(i+1) || raw[0][1] != byte(i*(i+1)/2) {
 			t.Fatalf("step %d got %v", i, answer)
 		}
+	}
+}
+
+func TestAStatefulModelIsDescribedByItsStep(t *testing.T) {
+	s := start(t, withTotal(t, runtime.ModelConfig{}), serve.Config{})
+	s.expect(200, `"inputs":[{"name":"x","datatype":"UINT8","shape":[-1,2],"axes":["batch",""]}],"outputs":[{"name":"y","datatype":"UINT8","shape":[-1,2],"axes":["batch",""]}]}`, "GET /v2/models/total", "")
+	s.expect(200, `"sequence_batching":{}`, "GET /v2/models/total/config", "")
+	s.expect(200, `"dims":[2]}]}`, "GET /v2/models/neg/config", "")
+	s.step(400, "send a sequence_id", "", "")
+}
+
+func TestADecodersSequence(t *testing.T) {
+	rt, decoder := open(t, nil), testmodel.Decoder{Seed: 1, Context: 16}
+	model := load(t, rt, "decoder", decoder.Model())
+	s := start(t, rt, serve.Config{})
+	s.expect(200, fmt.Sprintf(`"max_batch_size":0,"input":[{"name":"input_ids","data_type":"TYPE_INT64","dims":[1,-1]}],`+
+		`"output":[{"name":"logits","data_type":"TYPE_FP32","dims":[1,1,%d]}]`, testmodel.DecoderVocabulary), "GET /v2/models/decoder/config", "")
+	var answer struct{ Outputs []struct{ Data []float64 } }
+	for i, step := range []string{`"shape": [1, 2], "data": [5, 6]`, `"shape": [1, 1], "data": [7]`} {
+		_, text := s.call("POST /v2/models/decoder/infer",
+			fmt.Sprintf(`{"parameters": {"sequence_id": 1, "sequence_start": %v, "sequence_end": %v}, "inputs": [{"name": "input_ids", "datatype": "INT64", %s}]}`, i == 0, i == 1, step))
+		if json.Unmarshal([]byte(text), &answer) != nil || len(answer.Outputs) != 1 {
+			t.Fatalf("step %d got %.300s", i, text)
+		}
+	}
+	whole := must(tensor.Data[float32](must(model.Infer(t.Context(), decoder.Prompt([]int64{5, 6, 7})...))(t).Get("logits")))(t)
+	got, want := answer.Outputs[0].Data, whole[len(whole)-testmodel.DecoderVocabulary:]
+	if !slices.EqualFunc(got, want, func(a float64, b float32) bool { return math.Abs(a-float64(b)) < 1e-4 }) {
+		t.Errorf("the steps gave %v, and the whole text gives %v", got, want)
 	}
 }

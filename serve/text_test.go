@@ -71,3 +71,10 @@ func TestRerank(t *testing.T) {
 		t.Errorf("got %s, want the sigmoid of 1", answer)
 	}
 }
+
+func TestTheMostTextsFitAnIdleServerThatRejectsWhenFull(t *testing.T) {
+	rt, cfg := open(t, nil), text.Config{MaxTokens: 8, Model: runtime.ModelConfig{RejectWhenFull: true, MaxBatch: 2, Lanes: 1}}
+	embedder := must(text.NewEmbedder(t.Context(), rt, toyFolder(t, testmodel.Spec("last_hidden_state", tensor.Float32, "batch", "length", 2)), cfg))(t)
+	texts := "[" + strings.Repeat(`"a", "b b b",`, 1023) + `"a", "c"]`
+	start(t, rt, serve.Config{Embedder: embedder}).expect(200, `[0.6,0.8],[-1,0]]`, "POST /embed", `{"inputs": `+texts+"}")
+}

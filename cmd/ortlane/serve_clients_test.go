@@ -66,8 +66,12 @@ func TestRealClients(t *testing.T) {
 		}
 	})
 	t.Run("perf_analyzer", func(t *testing.T) {
-		for _, way := range [][]string{{"-i", "http", "-u", httpAddress}, {"-i", "grpc", "-u", grpcAddress, "-b", "4"}, {"-i", "grpc", "-u", grpcAddress, "--streaming"}} {
-			got := runProgram(t, *perfAnalyzer, append(way, "-m", "ranker", "--concurrency-range", "2", "--request-count", "200")...)
+		for _, way := range [][]string{
+			{"-m", "ranker", "-i", "http", "-u", httpAddress}, {"-m", "ranker", "-i", "grpc", "-u", grpcAddress, "-b", "4"},
+			{"-m", "ranker", "-i", "grpc", "-u", grpcAddress, "--streaming"},
+			{"-m", "total", "-i", "http", "-u", httpAddress, "--sync"}, {"-m", "total", "-i", "grpc", "-u", grpcAddress, "--streaming"},
+		} {
+			got := runProgram(t, *perfAnalyzer, append(way, "--concurrency-range", "2", "--request-count", "200")...)
 			if !strings.Contains(got, "Throughput:") {
 				t.Errorf("%q prints\n%s", way, got)
 			}

@@ -63,15 +63,9 @@ func (f *listenFlags) open(hasKey bool, log *slog.Logger) (_ *listeners, err err
 		if flag.address == "" {
 			continue
 		}
-		address, err := net.ResolveTCPAddr("tcp", flag.address)
-		switch {
-		case err != nil:
-			return nil, usageError{fmt.Errorf("--%s: %w; expected an address such as 127.0.0.1:8000", flag.name, err)}
-		case address.IP.IsLoopback():
-		case !hasKey && !f.noKey:
-			return nil, usageError{fmt.Errorf("--%s %s can be reached from other machines; set $%s, or give --no-key", flag.name, flag.address, keyVariable)}
-		case hasKey && secure == nil:
-			log.Warn("the key travels in the clear; give --tls-cert and --tls-key, unless a proxy adds TLS", flag.name, flag.address)
+		address, err := f.resolve(flag.name, flag.address, hasKey, log)
+		if err != nil {
+			return nil, err
 		}
 		listener, err := net.Listen("tcp", address.String())
 		if err != nil {
@@ -83,6 +77,21 @@ func (f *listenFlags) open(hasKey bool, log *slog.Logger) (_ *listeners, err err
 		l.all, l.addresses = append(l.all, listener), append(l.addresses, flag.name, listener.Addr())
 	}
 	return l, nil
+}
+
+// resolve returns the address in a flag, if it may be bound.
+func (f *listenFlags) resolve(flag, value string, hasKey bool, log *slog.Logger) (*net.TCPAddr, error) {
+	address, err := net.ResolveTCPAddr("tcp", value)
+	switch {
+	case err != nil:
+		return nil, usageError{fmt.Errorf("--%s: %w; expected an address such as 127.0.0.1:8000", flag, err)}
+	case address.IP.IsLoopback():
+	case !hasKey && !f.noKey:
+		return nil, usageError{fmt.Errorf("--%s %s can be reached from other machines; set $%s, or give --no-key", flag, value, keyVariable)}
+	case hasKey && f.cert == "":
+		log.Warn("the key travels in the clear; give --tls-cert and --tls-key, unless a proxy adds TLS", flag, value)
+	}
+	return address, nil
 }
 
 func (l *listeners) close() {

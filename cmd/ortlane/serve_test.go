@@ -5,7 +5,9 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -14,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/ortlane/ortlane/internal/testkit/testmodel"
 	"github.com/ortlane/ortlane/runtime/tensor"
@@ -74,10 +77,62 @@ func TestServeRefuses(t *testing.T) {
 	t.Setenv(keyVariable, "")
 	model := testmodel.Tiny().Write(t)
 	expect(t, exitUsage, anyPorts, "name a model")
-	expect(t, exitUsage, append(anyPorts, model, "--grpc", ":0"), "--no-key", keyVariable) // before it is bound
+	expect(t, exitUsage, append(anyPorts, model, "--grpc", "127.0.0.1"), "--grpc", "expected an address")
 	expect(t, exitUsage, append(anyPorts, model, "--tls-cert", model), "--tls-key")
 	expect(t, exitFailure, append(anyPorts, model, testmodel.Tiny().Write(t)), "rename one")
 	expect(t, exitFailure, append(anyPorts, fileWith(t, "bad.onnx", "damage")), "cannot be loaded")
+}
+
+// Nothing is bound here.
+func TestAnAddressBeyondLoopbackNeedsAKey(t *testing.T) {
+	for address, loopback := range map[string]bool{
+		"127.0.0.1:0": true, "127.9.9.9:0": true, "[::1]:0": true, "[::ffff:127.0.0.1]:0": true,
+		":0": false, "0.0.0.0:0": false, "[::]:0": false, "192.0.2.1:0": false, "[2001:db8::1]:0": false,
+	} {
+		var log strings.Builder
+		resolve := func(f listenFlags, hasKey bool) error {
+			_, err := f.resolve("http", address, hasKey, slog.New(slog.NewTextHandler(&log, nil)))
+			return err
+		}
+		if err := resolve(listenFlags{}, false); (err == nil) != loopback || err != nil && !strings.Contains(err.Error(), keyVariable) {
+			t.Errorf("%s without a key: %v", address, err)
+		}
+		if err := errors.Join(resolve(listenFlags{noKey: true}, false), resolve(listenFlags{cert: "server.pem"}, true)); err != nil || log.Len() > 0 {
+			t.Errorf("%s with --no-key, or with a key and TLS: %v, %q", address, err, &log)
+		}
+		if err := resolve(listenFlags{}, true); err != nil || strings.Contains(log.String(), "in the clear") == loopback {
+			t.Errorf("%s with a key and no TLS: %v, %q", address, err, &log)
+		}
+	}
+}
+
+func TestADrainThatTimesOutCutsRequestsOff(t *testing.T) {
+	var log strings.Builder
+	logger := slog.New(slog.NewTextHandler(&log, nil))
+	l, err := (&listenFlags{http: "127.0.0.1:0"}).open(false, logger)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, signal := context.WithCancel(t.Context())
+	defer signal()
+	var ended sync.WaitGroup
+	ended.Add(1) // the handler
+	ended.Go(func() {
+		response, err := http.Get("http://" + l.all[0].Addr().String())
+		if err == nil {
+			_ = response.Body.Close()
+			t.Errorf("the request got %s", response.Status)
+		}
+	})
+	err = l.serve(ctx, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		defer ended.Done()
+		signal()
+		<-r.Context().Done()
+	}), time.Millisecond, logger)
+	ended.Wait()
+	if err != nil || !strings.Contains(log.String(), "not drained within 1ms") {
+		t.Errorf("got %v, and the log\n%s", err, &log)
+	}
 }
 
 func TestServeWithTLS(t *testing.T) {

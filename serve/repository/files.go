@@ -30,7 +30,7 @@ type files struct {
 	root       string // the folder of models, or the model's own file
 	standalone bool   // root is a file
 
-	stamp    string // changes whenever a file does; never ""
+	stamp    string // changes whenever a file does; a look never finds ""
 	modified time.Time
 	bytes    int
 	fault    error // such as a link that leaves the root
@@ -107,32 +107,44 @@ func listModel(folder *os.Root, name string) (found []files) {
 func listVersion(folder *os.Root, k key) files {
 	f := files{key: k, label: strconv.Itoa(k.number), root: folder.Name()}
 	var stamp strings.Builder
-	note := func(file string) error {
-		info, err := folder.Stat(file)
-		if err != nil || info.IsDir() {
-			return err
-		}
+	note := func(file string, info fs.FileInfo) {
 		fmt.Fprintln(&stamp, file, info.Size(), info.ModTime().UnixNano(), info.Mode())
 		f.bytes += int(info.Size())
 		if info.ModTime().After(f.modified) {
 			f.modified = info.ModTime()
 		}
-		return nil
 	}
-	f.fault = fs.WalkDir(folder.FS(), path.Join(k.name, f.label), func(file string, _ fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		return note(file)
-	})
+	f.fault = walk(folder, path.Join(k.name, f.label), note)
 	for _, file := range []string{settingsFile, tritonFile} {
-		if err := note(path.Join(k.name, file)); !errors.Is(err, fs.ErrNotExist) {
+		if err := walk(folder, path.Join(k.name, file), note); !errors.Is(err, fs.ErrNotExist) {
 			f.fault = errors.Join(f.fault, err)
 		}
 	}
 	fmt.Fprintln(&stamp, f.fault)
 	f.stamp = stamp.String()
 	return f
+}
+
+// walk visits the files at name. Unlike fs.WalkDir it follows links, and the root ends a loop of them with an error.
+func walk(root *os.Root, name string, visit func(string, fs.FileInfo)) error {
+	info, err := root.Stat(name)
+	if err != nil {
+		return err
+	}
+	if !info.IsDir() {
+		visit(name, info)
+		return nil
+	}
+	entries, err := fs.ReadDir(root.FS(), name)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if err := walk(root, path.Join(name, entry.Name()), visit); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // changed reports whether the files are no longer those that f describes.

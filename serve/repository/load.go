@@ -81,6 +81,10 @@ func (r *Repository) load(v *version) error {
 	switch {
 	case r.life.Err() != nil:
 		return errClosed
+	case errors.Is(err, errChanged) && !v.proved:
+		// An older version answers meanwhile. Without a stamp, v is replaced once its files have settled.
+		v.failure, v.stamp = err, ""
+		return nil
 	case errors.Is(err, errChanged) || errors.Is(err, runtime.ErrClosed):
 		return err
 	case v.proved: // The files are good, and an older version must not take their place.

@@ -86,9 +86,20 @@ func (m *model) statuses() (all []Status) {
 		if refusal != nil {
 			refusal = fmt.Errorf("model %q was %w", m.name, refusal)
 		}
-		all = append(all, Status{m.name, v.label, v.loaded != nil, cmp.Or(refusal, v.failure)})
+		all = append(all, Status{m.name, v.label, v.loaded != nil, cmp.Or(refusal, v.failure, v.outage())})
 	}
 	return all
+}
+
+// outage says why a version that is loaded cannot serve now, as after a fault of its device.
+func (v *version) outage() error {
+	if v.loaded == nil {
+		return nil
+	}
+	if health := v.loaded.Health(); !health.Ready {
+		return fmt.Errorf("%w: %s", runtime.ErrUnavailable, health.Reason)
+	}
+	return nil
 }
 
 // Handle keeps one version of a model loaded until its Release, even if a newer one takes over.

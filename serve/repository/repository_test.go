@@ -252,6 +252,32 @@ func TestTheLeastRecentlyUsedIdleModelGoes(t *testing.T) {
 	f.expect("b", "", "adds 7")
 }
 
+func TestAnEvictedModelOutlivesAnUnfinishedVersion(t *testing.T) {
+	f := newFixture(t)
+	f.write("a/1/model.onnx", adder(0))
+	f.write("b/1/model.onnx", adder(1))
+	f.open(Config{MaxBytes: leastBytes})
+	f.expectLoaded("a1")
+	f.write("b/2/model.onnx", adder(2)[:20]) // The copy stalls,
+	f.looks(2)
+	f.write("b/2/model.onnx", adder(2)) // and goes on.
+	f.expect("b", "", "version 1 adds 1")
+	f.expect("b", "2", "being changed")
+	f.looks(2)
+	f.expect("b", "", "version 2 adds 2")
+
+	// Files that come back as they were are tried again.
+	f.expect("a", "", "adds 0")
+	f.write("b/3/model.onnx", adder(3))
+	f.looks(2)
+	in, out := filepath.Join(f.dir, "b/3"), filepath.Join(f.dir, ".out")
+	f.check(os.Rename(in, out))
+	f.expect("b", "", "version 2 adds 2")
+	f.check(os.Rename(out, in))
+	f.looks(1)
+	f.expect("b", "", "version 3 adds 3")
+}
+
 func TestLinksStayInside(t *testing.T) {
 	outside, f := newFixture(t), newFixture(t)
 	outside.write("m/1/model.onnx", adder(9))
@@ -259,8 +285,10 @@ func TestLinksStayInside(t *testing.T) {
 	f.write(".store/model.onnx", adder(1))
 	f.write("settings/1/model.onnx", adder(1))
 	f.write("named/1/model.onnx", adder(1))
+	f.write("folder/1/model.onnx", adder(1))
 	f.write("named/config.pbtxt", `default_model_filename: "../../.store/model.onnx"`)
 	for link, target := range map[string]string{
+		"folder/1/weights": "../../.linked", ".linked/data": filepath.Join(outside.dir, "m/1/model.onnx"),
 		"inside/1": "../.store", "model": filepath.Join(outside.dir, "m"), "version/1": "../../" + filepath.Base(outside.dir) + "/m/1",
 		"file/1/model.onnx": filepath.Join(outside.dir, "m/1/model.onnx"), "settings/ortlane.json": filepath.Join(outside.dir, "m/ortlane.json"),
 	} {
@@ -269,11 +297,27 @@ func TestLinksStayInside(t *testing.T) {
 	}
 	f.open(Config{})
 	f.expect("inside", "", "adds 1")
-	for _, name := range []string{"model", "version", "file", "settings"} {
+	for _, name := range []string{"model", "version", "file", "settings", "folder"} {
 		f.expect(name, "", "escapes")
 	}
 	f.expect("named", "", "in the version's folder")
 	f.expect("../"+filepath.Base(outside.dir)+"/m", "", "not found")
+}
+
+func TestFilesBehindALinkedFolderAreWatched(t *testing.T) {
+	f := newFixture(t)
+	f.write(".store/model.onnx", adder(1))
+	f.write("m/1/note", "")
+	f.write("loop/1/model.onnx", adder(1))
+	for link, target := range map[string]string{"m/1/model.onnx": "../../.store", "loop/1/a": ".", "loop/1/b": "."} {
+		f.check(os.Symlink(target, filepath.Join(f.dir, link)))
+	}
+	f.open(Config{})
+	f.expect("m", "", "adds 1")
+	f.expect("loop", "", "cannot be loaded")
+	f.write(".store/model.onnx", adder(2))
+	f.looks(2)
+	f.expect("m", "", "adds 2")
 }
 
 func TestVersionPolicies(t *testing.T) {

@@ -27,6 +27,9 @@ type Decoder struct {
 	// The types of these inputs. Undefined means that the model lacks one.
 	IDs, Mask, Positions tensor.Type
 	Cache                []Tensor
+	// Logits is the type of that output, and Vocabulary the size of its last axis, or -1 if the graph does not say.
+	Logits     tensor.Type
+	Vocabulary int
 	// InPlace is set if only GroupQueryAttention touches the cache, which can append to it where it lies.
 	InPlace bool
 	// Context is the most tokens for which the graph has positions, or 0 if it does not say.
@@ -74,11 +77,12 @@ func Find(m *onnxfile.Model) (*Decoder, error) {
 			return nil, fmt.Errorf("a decoder's step has no value for input %v", input)
 		}
 	}
-	if logits, _ := g.output(Logits); d.IDs == tensor.Undefined || len(logits.Shape) != 3 {
+	logits, _ := g.output(Logits)
+	if d.IDs == tensor.Undefined || len(logits.Shape) != 3 {
 		return nil, fmt.Errorf("a decoder needs the input %q and an output %q of three axes", IDs, Logits)
 	}
 	d.InPlace = d.InPlace && d.Mask != tensor.Undefined // The mask tells the operator how much of the cache is filled.
-	d.Context = g.context()
+	d.Context, d.Logits, d.Vocabulary = g.context(), logits.Type, logits.Shape[2]
 	return d, nil
 }
 

@@ -1198,15 +1198,16 @@ func (x *ModelConfigResponse_Output) GetDims() []int64 {
 }
 
 type ModelConfigResponse_Config struct {
-	state         protoimpl.MessageState        `protogen:"open.v1"`
-	Name          string                        `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Platform      string                        `protobuf:"bytes,2,opt,name=platform,proto3" json:"platform,omitempty"`
-	MaxBatchSize  int32                         `protobuf:"varint,4,opt,name=max_batch_size,json=maxBatchSize,proto3" json:"max_batch_size,omitempty"`
-	Input         []*ModelConfigResponse_Input  `protobuf:"bytes,5,rep,name=input,proto3" json:"input,omitempty"`
-	Output        []*ModelConfigResponse_Output `protobuf:"bytes,6,rep,name=output,proto3" json:"output,omitempty"`
-	Backend       string                        `protobuf:"bytes,17,opt,name=backend,proto3" json:"backend,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state            protoimpl.MessageState        `protogen:"open.v1"`
+	Name             string                        `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Platform         string                        `protobuf:"bytes,2,opt,name=platform,proto3" json:"platform,omitempty"`
+	MaxBatchSize     int32                         `protobuf:"varint,4,opt,name=max_batch_size,json=maxBatchSize,proto3" json:"max_batch_size,omitempty"`
+	Input            []*ModelConfigResponse_Input  `protobuf:"bytes,5,rep,name=input,proto3" json:"input,omitempty"`
+	Output           []*ModelConfigResponse_Output `protobuf:"bytes,6,rep,name=output,proto3" json:"output,omitempty"`
+	SequenceBatching *Empty                        `protobuf:"bytes,13,opt,name=sequence_batching,json=sequenceBatching,proto3" json:"sequence_batching,omitempty"`
+	Backend          string                        `protobuf:"bytes,17,opt,name=backend,proto3" json:"backend,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ModelConfigResponse_Config) Reset() {
@@ -1270,6 +1271,13 @@ func (x *ModelConfigResponse_Config) GetInput() []*ModelConfigResponse_Input {
 func (x *ModelConfigResponse_Config) GetOutput() []*ModelConfigResponse_Output {
 	if x != nil {
 		return x.Output
+	}
+	return nil
+}
+
+func (x *ModelConfigResponse_Config) GetSequenceBatching() *Empty {
+	if x != nil {
+		return x.SequenceBatching
 	}
 	return nil
 }
@@ -1438,7 +1446,7 @@ const file_serve_internal_inference_ortlane_inference_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\".ortlane.serve.inference.ParameterR\x05value:\x028\x01\"\x89\x01\n" +
 	"\x13StreamInferResponse\x12#\n" +
 	"\rerror_message\x18\x01 \x01(\tR\ferrorMessage\x12M\n" +
-	"\x0einfer_response\x18\x02 \x01(\v2&.ortlane.serve.inference.InferResponseR\rinferResponse\"\xad\x04\n" +
+	"\x0einfer_response\x18\x02 \x01(\v2&.ortlane.serve.inference.InferResponseR\rinferResponse\"\xfa\x04\n" +
 	"\x13ModelConfigResponse\x12K\n" +
 	"\x06config\x18\x01 \x01(\v23.ortlane.serve.inference.ModelConfigResponse.ConfigR\x06config\x1ah\n" +
 	"\x05Input\x12\x12\n" +
@@ -1449,13 +1457,14 @@ const file_serve_internal_inference_ortlane_inference_proto_rawDesc = "" +
 	"\x06Output\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
 	"\tdata_type\x18\x02 \x01(\x05R\bdataType\x12\x12\n" +
-	"\x04dims\x18\x03 \x03(\x03R\x04dims\x1a\x8f\x02\n" +
+	"\x04dims\x18\x03 \x03(\x03R\x04dims\x1a\xdc\x02\n" +
 	"\x06Config\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bplatform\x18\x02 \x01(\tR\bplatform\x12$\n" +
 	"\x0emax_batch_size\x18\x04 \x01(\x05R\fmaxBatchSize\x12H\n" +
 	"\x05input\x18\x05 \x03(\v22.ortlane.serve.inference.ModelConfigResponse.InputR\x05input\x12K\n" +
-	"\x06output\x18\x06 \x03(\v23.ortlane.serve.inference.ModelConfigResponse.OutputR\x06output\x12\x18\n" +
+	"\x06output\x18\x06 \x03(\v23.ortlane.serve.inference.ModelConfigResponse.OutputR\x06output\x12K\n" +
+	"\x11sequence_batching\x18\r \x01(\v2\x1e.ortlane.serve.inference.EmptyR\x10sequenceBatching\x12\x18\n" +
 	"\abackend\x18\x11 \x01(\tR\abackend\".\n" +
 	"\x16RepositoryIndexRequest\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\bR\x05ready\"\xce\x01\n" +
@@ -1537,12 +1546,13 @@ var file_serve_internal_inference_ortlane_inference_proto_depIdxs = []int32{
 	5,  // 17: ortlane.serve.inference.InferResponse.ParametersEntry.value:type_name -> ortlane.serve.inference.Parameter
 	20, // 18: ortlane.serve.inference.ModelConfigResponse.Config.input:type_name -> ortlane.serve.inference.ModelConfigResponse.Input
 	21, // 19: ortlane.serve.inference.ModelConfigResponse.Config.output:type_name -> ortlane.serve.inference.ModelConfigResponse.Output
-	0,  // 20: ortlane.serve.inference.RepositoryModelRequest.ParametersEntry.value:type_name -> ortlane.serve.inference.Empty
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	0,  // 20: ortlane.serve.inference.ModelConfigResponse.Config.sequence_batching:type_name -> ortlane.serve.inference.Empty
+	0,  // 21: ortlane.serve.inference.RepositoryModelRequest.ParametersEntry.value:type_name -> ortlane.serve.inference.Empty
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_serve_internal_inference_ortlane_inference_proto_init() }
