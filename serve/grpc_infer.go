@@ -61,7 +61,8 @@ func (h *handler) inferMessage(ctx context.Context, r *request) (*inference.Infe
 type inferStream = connect.BidiStream[inference.InferRequest, inference.StreamInferResponse]
 
 // streamInfer runs a stream's requests side by side, and those of one sequence in their order.
-// A request's error is its answer, and does not end the stream.
+// A request's error is its answer, and does not end the stream. It ends its sequence, whose
+// later steps may be on their way, and would be answered from a state that lacks this one.
 func (h *handler) streamInfer(ctx context.Context, stream *inferStream) error {
 	c := callOf(ctx)
 	ctx, cancel := context.WithCancel(ctx)
@@ -79,21 +80,36 @@ func (h *handler) streamInfer(ctx context.Context, stream *inferStream) error {
 			cancel()
 			return err
 		}
-		id := message.Id
+		id, key := message.Id, sequenceOf(message)
+		await, pass := order.take(key)
+		answer := func(response *inference.InferResponse, err error) {
+			defer pass()
+			if err != nil && h.sequences.abandon(key) {
+				err = fmt.Errorf("sequence %s has ended, since a step failed: %w", key.id, err)
+			}
+			sender.send(id, response, err)
+		}
 		r, done, err := h.admitMessage(ctx, message)
 		if err != nil {
-			sender.send(id, nil, err)
+			await()
+			answer(nil, err)
 			continue
 		}
-		await, pass := order.take(sequenceKey{r.model, r.sequence})
 		running.Go(func() {
 			defer done()
-			defer pass()
 			await()
-			response, err := h.inferMessage(ctx, r)
-			sender.send(id, response, err)
+			answer(h.inferMessage(ctx, r))
 		})
 	}
+}
+
+// sequenceOf also reads a message that will be refused.
+func sequenceOf(message *inference.InferRequest) sequenceKey {
+	var p parameters
+	if p.setAll(map[string]*inference.Parameter{"sequence_id": message.Parameters["sequence_id"]}) != nil {
+		return sequenceKey{}
+	}
+	return sequenceKey{message.ModelName, p.sequence}
 }
 
 type streamSender struct {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/propagation"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/serve/repository"
@@ -40,6 +41,8 @@ type Config struct {
 	MaxBodyBytes int
 	// MaxBytes bounds the bodies of all requests in hand; more get 429. 0 means 8 × MaxBodyBytes.
 	MaxBytes int
+	// MaxSequences bounds the open sequences of all models; a further one gets 429. 0 means 65,536.
+	MaxSequences int
 	// TransferTimeout is how long a client may take to send a body, or to read an answer. 0 means 1 minute.
 	TransferTimeout time.Duration
 	// SequenceTimeout ends a sequence that has had no request for so long. 0 means 1 minute.
@@ -68,6 +71,7 @@ func NewHandler(rt *runtime.Runtime, cfg Config) http.Handler {
 	cfg.MaxBodyBytes = positiveOr(cfg.MaxBodyBytes, 64<<20)
 	cfg.MaxBytes = positiveOr(cfg.MaxBytes, 8*min(cfg.MaxBodyBytes, 1<<40))
 	cfg.MaxBodyBytes = min(cfg.MaxBodyBytes, cfg.MaxBytes)
+	cfg.MaxSequences = positiveOr(cfg.MaxSequences, 1<<16)
 	cfg.TransferTimeout = positiveOr(cfg.TransferTimeout, time.Minute)
 	cfg.SequenceTimeout = positiveOr(cfg.SequenceTimeout, time.Minute)
 	if cfg.Propagator == nil {
@@ -76,7 +80,7 @@ func NewHandler(rt *runtime.Runtime, cfg Config) http.Handler {
 	h := &handler{
 		rt: rt, cfg: cfg, access: newAccess(cfg), metrics: newMetrics(rt),
 		admission: admission{maxRequests: cfg.MaxRequests, maxBodyBytes: cfg.MaxBodyBytes, maxBytes: cfg.MaxBytes},
-		sequences: sequences{timeout: cfg.SequenceTimeout, open: map[sequenceKey]*sequence{}},
+		sequences: sequences{timeout: cfg.SequenceTimeout, slots: semaphore.NewWeighted(int64(cfg.MaxSequences)), open: map[sequenceKey]*sequence{}},
 	}
 	h.routeInference()
 	h.routeText()

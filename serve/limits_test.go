@@ -63,7 +63,7 @@ func (s server) askForZeros(method string) io.Reader {
 		body = must(proto.Marshal(request))(s)
 		path, body = "/inference.GRPCInferenceService/"+method, append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(body))), body...)
 	}
-	response, err := (&http.Client{Transport: transport}).Post(s.url+path, "application/grpc", bytes.NewReader(body)) //nolint:bodyclose // The cleanup does.
+	response, err := (&http.Client{Transport: transport}).Post(s.url+path, "application/grpc", bytes.NewReader(body))
 	if err != nil {
 		s.Fatal(err)
 	}

@@ -6,14 +6,17 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/ortlane/ortlane/runtime"
 	"github.com/ortlane/ortlane/runtime/tensor"
 	"github.com/ortlane/ortlane/serve/repository"
 )
 
-// sequences gives the runtime's sequences the ids that clients chose. The runtime bounds their number.
+// sequences gives the runtime's sequences the ids that clients chose.
 type sequences struct {
 	timeout time.Duration
+	slots   *semaphore.Weighted // The runtime counts only their states, which may be far smaller than their ids.
 	mu      sync.Mutex
 	open    map[sequenceKey]*sequence
 }
@@ -32,18 +35,10 @@ type sequence struct {
 
 // step runs a request of a sequence.
 func (h *handler) step(ctx context.Context, r *request) (outputs tensor.List, version string, err error) {
-	all, key := &h.sequences, sequenceKey{r.model, r.sequence}
-	s := all.lock(key)
-	if r.start {
-		if s != nil { // As in Triton, a start under an id in use begins again.
-			all.end(s)
-			s.mu.Unlock()
-		}
-		if s, err = h.startSequence(ctx, key, r.version); err != nil {
-			return nil, "", err
-		}
-	} else if s == nil {
-		return nil, "", invalid("model %.100q has no open sequence %s; begin one with sequence_start, and send its next request within %v", r.model, r.sequence, all.timeout)
+	all := &h.sequences
+	s, err := h.sequenceFor(ctx, r)
+	if err != nil {
+		return nil, "", err
 	}
 	defer s.mu.Unlock()
 	ends := r.start // if the step fails
@@ -71,6 +66,26 @@ func (s *sequence) run(ctx context.Context, r *request) (tensor.List, error) {
 		return nil, invalid("%w", err)
 	}
 	return s.state.Step(ctx, r.inputs...)
+}
+
+// sequenceFor returns the sequence that r begins or continues, locked.
+func (h *handler) sequenceFor(ctx context.Context, r *request) (*sequence, error) {
+	all, key := &h.sequences, sequenceKey{r.model, r.sequence}
+	if !r.start {
+		if s := all.lock(key); s != nil {
+			return s, nil
+		}
+		return nil, invalid("model %.100q has no open sequence %s; begin one with sequence_start, and send its next request within %v", r.model, r.sequence, all.timeout)
+	}
+	all.abandon(key) // As in Triton, a start under an id in use begins again.
+	if !all.slots.TryAcquire(1) {
+		return nil, fmt.Errorf("%w: the server has %d sequences open; end those that are done, or try again", runtime.ErrQueueFull, h.cfg.MaxSequences)
+	}
+	s, err := h.startSequence(ctx, key, r.version)
+	if err != nil {
+		all.slots.Release(1)
+	}
+	return s, err
 }
 
 // startSequence returns a new sequence, locked.
@@ -115,12 +130,24 @@ func (all *sequences) lock(key sequenceKey) *sequence {
 	return s
 }
 
+// abandon ends a sequence, and reports whether it was open.
+func (all *sequences) abandon(key sequenceKey) bool {
+	s := all.lock(key)
+	if s == nil {
+		return false
+	}
+	defer s.mu.Unlock()
+	all.end(s)
+	return true
+}
+
 // end takes a sequence that is locked.
 func (all *sequences) end(s *sequence) {
 	s.expiry.Stop()
 	_ = s.state.Close() // Nothing is left to be done about it.
 	s.state = nil
 	s.held.Release()
+	all.slots.Release(1)
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.open[s.key] == s {

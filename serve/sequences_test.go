@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -51,6 +52,15 @@ func TestSequences(t *testing.T) {
 	s.step(200, "[1,2]", text+begin, "")
 	s.step(400, "has ended", text, `"outputs": [{"name": "hn"}],`)
 	s.step(400, "no open sequence", text, "")
+}
+
+func TestTheServersLimitOnSequences(t *testing.T) {
+	s := start(t, withTotal(t, runtime.ModelConfig{}), serve.Config{MaxSequences: 1})
+	s.expect(400, "no sequences", inferNeg, strings.Replace(negRequest, "{", `{"parameters": {"sequence_id": 1`+begin+"},", 1))
+	s.step(200, "[1,2]", `"sequence_id": 1`+begin, "")
+	s.step(429, "1 sequences open", `"sequence_id": 2`+begin, "")
+	s.step(200, "[1,2]", `"sequence_id": 1`+begin+finish, "")
+	s.step(200, "[1,2]", `"sequence_id": 2`+begin+finish, "")
 }
 
 func TestAnIdleSequenceEnds(t *testing.T) {
@@ -111,5 +121,35 @@ func TestADecodersSequence(t *testing.T) {
 	got, want := answer.Outputs[0].Data, whole[len(whole)-testmodel.DecoderVocabulary:]
 	if !slices.EqualFunc(got, want, func(a float64, b float32) bool { return math.Abs(a-float64(b)) < 1e-4 }) {
 		t.Errorf("the steps gave %v, and the whole text gives %v", got, want)
+	}
+}
+
+// A stream's client does not wait for a step's answer, so it cannot make up for one that fails.
+func TestNoStepOfAStreamFollowsOneThatFailed(t *testing.T) {
+	s := start(t, withTotal(t, runtime.ModelConfig{}), serve.Config{})
+	for _, datatype := range []string{"INT8", "unknown"} { // refused by the model, and before it
+		stream := grpcClient[inference.StreamInferResponse](s, "ModelStreamInfer").CallBidiStream(t.Context())
+		steps := []struct {
+			datatype string
+			start    bool
+			says     string
+		}{{"UINT8", true, ""}, {datatype, false, "has ended"}, {"UINT8", false, "no open sequence"}, {"UINT8", true, ""}}
+		for _, step := range steps {
+			request := message("total", step.datatype, nil, []byte{1, 2})
+			request.Parameters = map[string]*inference.Parameter{
+				"sequence_id":    {Value: &inference.Parameter_Int64Param{Int64Param: 1}},
+				"sequence_start": {Value: &inference.Parameter_BoolParam{BoolParam: step.start}},
+			}
+			if err := stream.Send(request); err != nil {
+				t.Fatal(err)
+			}
+		}
+		_ = stream.CloseRequest()
+		for i, step := range steps {
+			if got := must(stream.Receive())(t).ErrorMessage; !strings.Contains(got, step.says) || (got == "") != (step.says == "") {
+				t.Errorf("%s: step %d got the error %q, want %q", datatype, i, got, step.says)
+			}
+		}
+		_ = stream.CloseResponse()
 	}
 }
