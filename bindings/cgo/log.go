@@ -66,8 +66,10 @@ func ortlaneLog(key C.uintptr_t, severity C.int, id, location, message *C.char) 
 		attrs = append(attrs, slog.String("ort_id", id))
 	}
 	level := slogLevels[min(max(LogLevel(severity+1), LogVerbose), LogFatal)]
-	if strings.HasSuffix(source, "VerifyOutputSizes") {
-		level = slog.LevelDebug // ORT would warn at every run of a model that misdeclares an output.
+	text := C.GoString(message)
+	// ORT would warn at every run of a model that misdeclares an output, and of an optional input that ortlane has added.
+	if strings.HasSuffix(source, "VerifyOutputSizes") || strings.HasPrefix(text, "Initializer ortlane/") {
+		level = slog.LevelDebug
 	}
-	logger.(*slog.Logger).LogAttrs(context.Background(), level, C.GoString(message), attrs...)
+	logger.(*slog.Logger).LogAttrs(context.Background(), level, text, attrs...)
 }
