@@ -4,6 +4,7 @@ import (
 	"flag"
 	"log/slog"
 	"math"
+	goruntime "runtime"
 	"slices"
 	"testing"
 	"time"
@@ -45,10 +46,14 @@ func TestMiniLMInInt8(t *testing.T) {
 	exact := must(w.Plain(ctx, 1))(t)
 	defer exact.Close()
 	m := must(rt.Load(ctx, w.Path, runtime.ModelConfig{Precision: runtime.PrecisionInt8}))(t)
-	if stats := m.Stats(); !stats.Padded || stats.Int8Weights == 0 {
-		t.Errorf("want a padded model in int8, got %+v", stats)
+	stats := m.Stats()
+	if !stats.Batched || stats.Padded != (goruntime.GOARCH == "amd64") || stats.Int8Weights == 0 {
+		t.Errorf("want a model in int8 that is batched, and padded on x86 alone, got %+v", stats)
 	}
 	for requests := range slices.Chunk(w.Requests, 3) {
+		if !stats.Padded {
+			cutToShortest(t, requests)
+		}
 		together := must(m.Infer(ctx, must(workload.Join(requests))(t)...))(t)
 		for row, request := range requests {
 			alone := must(m.Infer(ctx, request...))(t)
@@ -63,6 +68,18 @@ func TestMiniLMInInt8(t *testing.T) {
 			if near := cosine >= 0.995; !near {
 				t.Errorf("%v has a cosine of %f to float32", alone[0], cosine)
 			}
+		}
+	}
+}
+
+func cutToShortest(t *testing.T, requests []tensor.List) {
+	shortest := math.MaxInt
+	for _, request := range requests {
+		shortest = min(shortest, request[0].Dim(1))
+	}
+	for _, request := range requests {
+		for i, input := range request {
+			request[i] = must(layout.Cut(input, layout.Axes{Pad: 1 << 1}, 0, 1, shortest))(t)
 		}
 	}
 }

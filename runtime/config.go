@@ -56,8 +56,9 @@ const (
 	PrecisionExact Precision = iota
 	// PrecisionInt8 runs each MatMul and Gemm by a large, constant float32 matrix on 8-bit integers. That
 	// is faster on a processor with VNNI, and changes the answers slightly: "ortlane drift" says by how
-	// much. Each row is scaled by itself, so the model is batched and padded as before. A row that holds
-	// a NaN or an infinity gives NaN. It is for the CPU only. See [Stats.Int8Weights].
+	// much. Each row is scaled by itself, so the model is batched as before, and on x86 padded as before.
+	// On ARM, padding changes an answer about as much as int8 itself does, so it needs [ModelConfig.PadAxis].
+	// A row that holds a NaN or an infinity gives NaN. It is for the CPU only. See [Stats.Int8Weights].
 	PrecisionInt8
 )
 

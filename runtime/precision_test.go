@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	goruntime "runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -169,12 +170,12 @@ func answersInInt8(t *testing.T, model tm.Model, batching runtime.Batching, requ
 	return answers, m.Stats()
 }
 
-// expectSameInOneRun returns the answers, which must be those that the requests get alone.
-func expectSameInOneRun(t *testing.T, model tm.Model, requests []tensor.List) []tensor.List {
+// expectSameInRuns returns the answers, which must be those that the requests get alone.
+func expectSameInRuns(t *testing.T, runs int64, model tm.Model, requests []tensor.List) []tensor.List {
 	t.Helper()
 	alone, _ := answersInInt8(t, model, runtime.BatchOff, requests)
 	together, stats := answersInInt8(t, model, runtime.BatchAuto, requests)
-	expectRuns(t, stats, 1)
+	expectRuns(t, stats, runs)
 	if stats.Int8Weights == 0 {
 		t.Errorf("got %+v", stats)
 	}
@@ -203,7 +204,7 @@ func TestInt8RowsDoNotDependOnTheirNeighbours(t *testing.T) {
 		}
 	}
 	isNaN := func(v float32) bool { return math.IsNaN(float64(v)) }
-	for i, answer := range expectSameInOneRun(t, model, requests) {
+	for i, answer := range expectSameInRuns(t, 1, model, requests) {
 		spoilt := slices.ContainsFunc(elementsOf[float32](t, requests[i][0]), func(v float32) bool { return isNaN(v * 0) })
 		if y := elementsOf[float32](t, answer[0]); slices.ContainsFunc(y, func(v float32) bool { return isNaN(v) != spoilt }) {
 			t.Errorf("request %d, for which NaN is %v, got %v", i, spoilt, y[:4])
@@ -211,7 +212,7 @@ func TestInt8RowsDoNotDependOnTheirNeighbours(t *testing.T) {
 	}
 }
 
-func TestInt8IsPaddedAsFloat32Is(t *testing.T) {
+func TestInt8IsPaddedOnX86Alone(t *testing.T) {
 	model := attentionModel()
 	model.Inputs[0], model.Outputs[0] = floatSpec("input", "batch", "length", int8Rows), floatSpec("output", "batch", "length", int8Rows)
 	model.Initializers = append(model.Initializers, tm.Random(1, "in", int8Rows, int8Columns), tm.Random(2, "out", int8Columns, int8Rows))
@@ -220,7 +221,11 @@ func TestInt8IsPaddedAsFloat32Is(t *testing.T) {
 	for i, request := range requests {
 		request[0] = tm.Random(uint64(i), "input", 1, request[1].Dim(1), int8Rows)
 	}
-	expectSameInOneRun(t, model, requests)
+	runs := int64(1)
+	if goruntime.GOARCH != "amd64" {
+		runs = int64(len(requests))
+	}
+	expectSameInRuns(t, runs, model, requests)
 }
 
 func TestInt8WeightsAreSharedAndKeptApartFromFloat32(t *testing.T) {
