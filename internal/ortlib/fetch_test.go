@@ -203,11 +203,12 @@ func TestProcessesShareOneDownload(t *testing.T) {
 	r, dir := newRelease(t, linux, "lib/"+linux.library()), t.TempDir()
 	program, err := os.Executable()
 	must(t, err)
+	words := append(strings.Fields(os.Getenv("ORTLANE_TEST_EXEC")), program, dir, r.digest) // as orttest.Self, which imports this package
 	var children [6]*exec.Cmd
 	var outputs [len(children)]strings.Builder
 	r.held.Lock()
 	for i := range children {
-		children[i] = exec.CommandContext(t.Context(), program, dir, r.digest)
+		children[i] = exec.CommandContext(t.Context(), words[0], words[1:]...)
 		children[i].Env, children[i].Stdout = append(os.Environ(), childVariable+"="+r.url), &outputs[i]
 		if err := children[i].Start(); err != nil {
 			t.Error(err)
