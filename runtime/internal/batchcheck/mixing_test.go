@@ -3,6 +3,7 @@ package batchcheck
 import (
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -276,6 +277,10 @@ const (
 )
 
 func TestHarmfulPaddingIsNotPadded(t *testing.T) {
+	overflow := "b = Mul a 1e9; c = Cast b to=6"
+	if runtime.GOARCH != "amd64" { // ARM saturates a float that is too large, so only an integer wraps.
+		overflow = "r = Ceil a; i = Cast r to=7; b = Mul i 3000000000; c = Cast b to=6"
+	}
 	const pooled = embedded + "f = Cast mask to=1; m = Unsqueeze f [2]; z = Mul h m; "
 	refusesAll(t, map[string]string{
 		"an encoder with no mask":     embedded + scores + "p = !Softmax s" + attended,
@@ -303,7 +308,7 @@ func TestHarmfulPaddingIsNotPadded(t *testing.T) {
 		"a sum over the length":       "x[B,L] -> y | t = ReduceSum x [1]; s = !Shape x start=1; n = Cast s to=1; y = Div t n",
 		"zero times an infinity":      "x[B,L] -> y | a = Abs x; l = Log a; p = Mul a l; y = !ReduceSum p [1]",
 		"a maximum":                   "x[B,L,4] -> y | y = !ReduceMax x [1]",
-		"a maximum that wraps around": "x[B,L,2] -> y | a = Abs x; b = Mul a 1e9; c = Cast b to=6; f = Cast c to=1; y = !ReduceMax f [1]",
+		"a maximum that wraps around": "x[B,L,2] -> y | a = Abs x; " + overflow + "; f = Cast c to=1; y = !ReduceMax f [1]",
 		"a count of empty sums": "x[B,L,2] -> y | a = Abs x; b = Add a 1.0; e = Slice b [0] [0] [2]; s = ReduceSum e [2]; " +
 			"n = Less s 0.5; f = Cast n to=1; y = !ReduceSum f [1]",
 		"a global pool":             "x[B,2,L] -> y | y = !GlobalAveragePool x",
