@@ -77,7 +77,11 @@ func (b *builder) anyOf(conditions string) string { return b.cast(b.count(condit
 // failIf fails the run if the scalar bad is true, by a shape that does not fit: on CUDA, an index out
 // of range is no error. Otherwise it gives true. ORT runs it even if nothing uses that, but at no certain time.
 func (b *builder) failIf(bad, cause string) string {
-	shape := b.op("Add", b.cast(bad, tensor.Int64), b.constant(tensor.New("", []int64{1}, 1)))
+	misfit := int64(2)
+	if cause == causeTripped {
+		misfit = trippedSize
+	}
+	shape := b.op("Gather", b.constant(tensor.New("", []int64{1, misfit}, 2, 1)), b.cast(bad, tensor.Int64))
 	n := b.add("Reshape", []string{b.constant(tensor.New("", []bool{true}, 1)), shape})
 	n.Name += fmt.Sprintf(": %s would %s;", b.node.OpType, cause)
 	return b.op("Gather", n.Outputs[0], scalar[int64](b, 0))

@@ -2,7 +2,9 @@ package guard
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/ortlane/ortlane/internal/onnxfile"
 )
@@ -137,13 +139,18 @@ const (
 	causeEmpty   = "work on an empty tensor"
 )
 
+// A tripwire is known by the size that it asks for. Under Wine, ORT's message sometimes lacks the node's name.
+const trippedSize = 709_181
+
+var trippedSyntax = fmt.Sprintf("requested shape:{%d}", trippedSize)
+
 // Explain returns [ErrTripped] or a [*Refusal] if one of the checks caused a run's error, and otherwise nil.
 func Explain(err error) error {
 	switch name := nameSyntax.FindStringSubmatch(err.Error()); {
+	case strings.Contains(err.Error(), trippedSyntax):
+		return ErrTripped
 	case name == nil:
 		return nil
-	case name[2] == causeTripped:
-		return ErrTripped
 	default:
 		return &Refusal{Operator: name[1], Empty: name[2] == causeEmpty, cause: name[2]}
 	}

@@ -35,7 +35,7 @@ const (
 	// A run waits for each caller of the last one for one part in so many of that run's time.
 	returnShare = 16
 	// A piece of a prompt may take as long as so many of the others' steps.
-	stepsPerPiece = 3
+	stepsPerPiece = 2.5
 	// With no others to hold up, it takes so many shortest runs, each of which reads all the weights.
 	runsPerPiece = 12
 	minPiece     = 4
@@ -63,7 +63,7 @@ func (q *Queue) PieceTokens(home *Costs, others bool, limit time.Duration) int {
 	defer q.mu.Unlock()
 	budget := runsPerPiece * home.shortest()
 	if others && Now()-q.lastStep.ended < time.Second+2*budget {
-		budget = stepsPerPiece * max(q.lastStep.took, home.shortest())
+		budget = time.Duration(stepsPerPiece * float64(max(q.lastStep.took, home.shortest())))
 	}
 	budget = max(budget, 10*minShare) // A hand-off for each piece would show in a small model.
 	if limit > 0 {
