@@ -309,6 +309,15 @@ func TestDecodersThatDependOnTheirCompanyAreNotBatched(t *testing.T) {
 	}
 }
 
+func TestNoPaddingKeepsOnlyCopiedCachesApart(t *testing.T) {
+	eachDecoder(t, 16, func(t *testing.T, d testmodel.Decoder) {
+		m, _ := load(t, d.Model(), runtime.ModelConfig{NoPadding: true})
+		if stats := m.Stats(); stats.Batched != d.Fused {
+			t.Errorf("batched: %v, because: %s", stats.Batched, stats.Reason)
+		}
+	})
+}
+
 func TestTheProbeCatchesADecoderThatTheUserVouchedFor(t *testing.T) {
 	model := testmodel.Decoder{Context: 64}.Model()
 	at := slices.IndexFunc(model.Nodes, func(n testmodel.Node) bool { return n.Outputs[0] == "seen" })

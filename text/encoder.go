@@ -67,7 +67,11 @@ func loadEncoder(ctx context.Context, rt *runtime.Runtime, s *source, set *setti
 	}
 	e.logger, e.info.Assumptions = rt.Logger().With("model", e.model.Name()), set.assumptions
 	for _, assumption := range set.assumptions {
-		e.logger.Warn("a setting of the model is assumed", "reason", assumption)
+		level := slog.LevelWarn
+		if assumption == set.fromOrigin {
+			level = slog.LevelInfo
+		}
+		e.logger.Log(ctx, level, "a setting of the model is assumed", "reason", assumption)
 	}
 	return e, nil
 }

@@ -57,7 +57,8 @@ func findModules(ctx context.Context, s *source, set *settings) (_ []module, _ f
 	repo, err := hub.Open(ctx, origin, s.hub)
 	if err == nil {
 		if modules, found, err = (files{repo}).modules(ctx); found {
-			set.assume("it has no modules.json, so its settings are taken from %s, which its config.json names as its origin", repo)
+			set.fromOrigin = fmt.Sprintf("it has no modules.json, so its settings are taken from %s, which its config.json names as its origin", repo)
+			set.assume("%s", set.fromOrigin)
 			// The mirror's own settings, if it has any, are read again so that they win.
 			return modules, files{repo}, true, cmp.Or(set.readLibrary(ctx, files{repo}), set.readLibrary(ctx, s.files))
 		}

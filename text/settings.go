@@ -84,6 +84,7 @@ type settings struct {
 	transformer transformerConfig
 	library     libraryConfig
 	assumptions []string
+	fromOrigin  string // the one of those that is no guess
 }
 
 func (s *settings) read(ctx context.Context, f files) error {

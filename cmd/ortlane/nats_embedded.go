@@ -39,6 +39,7 @@ func (f *embeddedFlags) start(log *slog.Logger) (url string, stop func(), err er
 	s, err := server.NewServer(&server.Options{
 		Host: "127.0.0.1", Port: cmp.Or(f.port, server.RANDOM_PORT), NoSigs: true,
 		JetStream: true, StoreDir: dir, MaxPayload: server.MAX_PAYLOAD_MAX_SIZE,
+		SyncAlways: f.store != "", // Otherwise a power cut would lose two minutes of jobs that were accepted.
 	})
 	if err != nil {
 		release()

@@ -20,6 +20,8 @@ func CheckSteps(q Question, d *decoder.Decoder) error {
 		return errors.New("batching is turned off")
 	case d.Mask == tensor.Undefined:
 		return fmt.Errorf("the decoder has no %q, so caches of unequal length cannot share a run; export it with one", decoder.Mask)
+	case q.NoPadding && !d.InPlace:
+		return errors.New("the decoder's caches would be padded, which NoPadding or int8 on ARM forbids; export it with GroupQueryAttention")
 	case q.Mode == On:
 		return nil
 	}
