@@ -30,5 +30,8 @@ unpack_wheel() {
 apt_get() {
   local root=
   [ "$(id -u)" -eq 0 ] || root=sudo
-  $root apt-get update -qq && $root env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
+  (
+    flock 9 # Two checks may want it at once.
+    $root apt-get update -qq && $root env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"
+  ) 9< "$(command -v apt-get)"
 }

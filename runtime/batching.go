@@ -34,16 +34,16 @@ func (v *version) decideBatching(ctx context.Context, m *Model, file *session.Mo
 		File: file.File(), Constant: file.Constant, Inputs: v.inputs.specs, Outputs: v.outputs.specs,
 		Mode: checkModes[cfg.Batching], BatchAxes: cfg.BatchAxes, PadAxis: cfg.PadAxis, NoPadding: cfg.NoPadding, Example: cfg.Example,
 	}
+	// Elsewhere than on x86, padding changes the last bit of some of ORT's sums. Rounding to 8 bits
+	// makes that 0.01 in MiniLM, so an answer would depend on its neighbours.
+	if v.int8Weights > 0 && goruntime.GOARCH != "amd64" && cfg.PadAxis == "" {
+		question.NoPadding = true
+	}
 	if v.decoding != nil {
 		if err := v.decideSteps(ctx, question); err != nil {
 			return err
 		}
 		question.Mode = batchcheck.Off
-	}
-	// Elsewhere than on x86, padding changes the last bit of some of ORT's sums. Rounding to 8 bits
-	// makes that 0.01 in MiniLM, so an answer would depend on its neighbours.
-	if v.int8Weights > 0 && goruntime.GOARCH != "amd64" && cfg.PadAxis == "" {
-		question.NoPadding = true
 	}
 	verdict, err := batchcheck.Check(ctx, question, func(ctx context.Context, inputs tensor.List) (tensor.List, error) {
 		outputs, err := v.runOnce(ctx, v.placements[0], inputs)

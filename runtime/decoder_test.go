@@ -213,7 +213,7 @@ func TestALongPromptRunsInPiecesAndComputesOnlyItsLastLogits(t *testing.T) {
 		m, plain := load(t, d.Model(), cfg)
 		ids := tokens(rand.New(rand.NewPCG(1, 2)), 2000)
 		must(t, generate(t, m, d, plain).step(t.Context(), ids...))
-		if watched.longest.Load() > 1000 || watched.logits.Load() != 1 {
+		if watched.longest.Load() > 512 || watched.logits.Load() != 1 {
 			t.Errorf("a run took %d tokens, and one gave logits for %d", watched.longest.Load(), watched.logits.Load())
 		}
 		// Requests that bring their own cache still get every position's.

@@ -38,7 +38,9 @@ const (
 	stepsPerPiece = 2.5
 	// With no others to hold up, it takes so many shortest runs, each of which reads all the weights.
 	runsPerPiece = 12
-	minPiece     = 4
+	// A piece of one token would take the kernels of a step, which round differently. The memory of
+	// attention grows with a piece, whatever its time.
+	minPiece, maxPiece = 4, 512
 )
 
 var lastCohort atomic.Uint64
@@ -69,7 +71,7 @@ func (q *Queue) PieceTokens(home *Costs, others bool, limit time.Duration) int {
 	if limit > 0 {
 		budget = min(budget, limit)
 	}
-	return max(minPiece, home.sizeWithin(budget))
+	return min(max(minPiece, home.sizeWithin(budget)), maxPiece)
 }
 
 // cameBack follows the arrival of the member's next step.
