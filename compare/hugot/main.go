@@ -51,7 +51,7 @@ func serve(args []string) error {
 	if err != nil {
 		return err
 	}
-	defer session.Destroy()
+	defer func() { _ = session.Destroy() }() // The process is ending.
 	pipeline, err := hugot.NewPipeline(session, hugot.FeatureExtractionConfig{
 		ModelPath: folder, Name: "embed", Options: []hugot.FeatureExtractionOption{pipelines.WithNormalization()},
 	})
