@@ -1,6 +1,6 @@
 // Command compare measures ortlane beside a C loop, yalue/onnxruntime_go, Python's
 // onnxruntime and fastembed, and reports which of its speed targets hold.
-// docs/performance.md describes the method.
+// README.md describes the method.
 package main
 
 import (

@@ -32,7 +32,7 @@ func must[T any](v T, err error) func(testing.TB) T {
 // open returns a runtime, and what it logs as warnings.
 func open(t *testing.T) (*runtime.Runtime, *strings.Builder) {
 	var log strings.Builder
-	logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	logger := slog.New(slog.NewTextHandler(&log, nil))
 	rt := must(runtime.Open(t.Context(), runtime.Config{Library: orttest.Library(t).Path(), Logger: logger}))(t)
 	t.Cleanup(func() { _ = rt.Close() })
 	return rt, &log
