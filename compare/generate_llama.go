@@ -66,7 +66,7 @@ func (b *sequenceBench) gguf(ctx context.Context) (string, error) {
 // llama is llama-server on a Unix socket. Like the others, it keeps nothing of one turn's prompts for the next.
 func (b *sequenceBench) llama(ctx context.Context, model, socket, flags string) generator {
 	client := llamaClient{&http.Client{Transport: &http.Transport{
-		MaxIdleConnsPerHost: generations,
+		DisableKeepAlives: true, // The server closes a connection after a stream, as the next request may be taking it.
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		},
