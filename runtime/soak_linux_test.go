@@ -213,17 +213,21 @@ func TestSoakSequences(t *testing.T) {
 	const callers, rounds, allowedKiB = 16, 5, 16384
 	eachDecoder(t, 2048, func(t *testing.T, d testmodel.Decoder) {
 		path, sequences := d.Model().Write(t), soakSize(100, 1)
-		m, plain := loadOn(t, open(t), path, runtime.ModelConfig{Lanes: 2}), orttest.Plain(t, path)
+		m := loadOn(t, open(t), path, runtime.ModelConfig{Lanes: 2})
 		var levels []int
 		for round := range soakSize(rounds, 1) {
-			var group errgroup.Group
-			for caller := range callers {
-				group.Go(func() error {
-					return converse(t.Context(), m, d, plain, rand.New(rand.NewPCG(uint64(round), uint64(caller))), sequences)
-				})
-			}
-			group.Go(func() error { return m.Reload(t.Context(), path) })
-			expectError(t, group.Wait(), nil)
+			t.Run(fmt.Sprint(round), func(t *testing.T) {
+				plain := orttest.Plain(t, path) // It keeps memory for each shape that it meets, so it ends with the round.
+				var group errgroup.Group
+				for caller := range callers {
+					group.Go(func() error {
+						return converse(t.Context(), m, d, plain, rand.New(rand.NewPCG(uint64(round), uint64(caller))), sequences)
+					})
+				}
+				group.Go(func() error { return m.Reload(t.Context(), path) })
+				expectError(t, group.Wait(), nil)
+			})
+			cgo.TrimHeap()
 			_, nativeKiB := measureFootprint(t)
 			levels = append(levels, nativeKiB)
 		}
