@@ -213,7 +213,8 @@ func TestSoakSequences(t *testing.T) {
 	const callers, rounds, allowedKiB = 16, 5, 16384
 	eachDecoder(t, 2048, func(t *testing.T, d testmodel.Decoder) {
 		path, sequences := d.Model().Write(t), soakSize(100, 1)
-		m := loadOn(t, open(t), path, runtime.ModelConfig{Lanes: 2})
+		rt := open(t)
+		m := loadOn(t, rt, path, runtime.ModelConfig{Lanes: 2})
 		var levels []int
 		for round := range soakSize(rounds, 1) {
 			t.Run(fmt.Sprint(round), func(t *testing.T) {
@@ -227,7 +228,7 @@ func TestSoakSequences(t *testing.T) {
 				group.Go(func() error { return m.Reload(t.Context(), path) })
 				expectError(t, group.Wait(), nil)
 			})
-			cgo.TrimHeap()
+			expectError(t, rt.ShrinkArena("cpu"), nil) // Idle regions would blur the count.
 			_, nativeKiB := measureFootprint(t)
 			levels = append(levels, nativeKiB)
 		}
