@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	goruntime "runtime"
 	"runtime/debug"
@@ -214,7 +213,7 @@ func TestSoakSequences(t *testing.T) {
 	const callers, rounds, allowedKiB = 16, 5, 16384
 	if *soak && os.Getenv("MALLOC_ARENA_MAX") != "1" {
 		// glibc's heaps for each thread keep tens of MiB of what steps have freed, which would hide a leak.
-		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestSoakSequences$", "-test.v", "-soak")
+		cmd := orttest.Self(t.Context(), t, "-test.run=^TestSoakSequences$", "-test.v", "-soak")
 		cmd.Env = append(os.Environ(), "MALLOC_ARENA_MAX=1")
 		output, err := cmd.CombinedOutput()
 		t.Logf("%s", output)
