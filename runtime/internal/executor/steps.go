@@ -13,9 +13,8 @@ import (
 
 // attemptSteps is attempt for the steps of a decoder.
 func (e *Executor) attemptSteps(batch sched.Batch) error {
-	first := batch[0].Step.(*kvcache.Step)
 	err := guard.ErrTripped
-	if !first.HasEmptyPast() || !e.Fallback.GuardsEmptyInputs() {
+	if !needsFallback(batch[0].Step.(*kvcache.Step), e.Fallback) {
 		err = e.runSteps(e.lane, batch)
 	}
 	if !errors.Is(err, guard.ErrTripped) || len(batch) > 1 || batch[0] == nil {
@@ -32,7 +31,8 @@ func (e *Executor) runSteps(l Lane, batch sched.Batch) error {
 	for i, r := range batch {
 		steps[i] = r.Step.(*kvcache.Step)
 	}
-	size := e.measureSteps(batch)
+	rows, tokens := len(batch), batch[0].Length
+	size := extent{used: rows, rows: rows, length: tokens, positions: rows * tokens}
 	ctx, stop := batch.Context()
 	defer stop()
 	start, started := sched.Now(), false
@@ -56,9 +56,9 @@ func (e *Executor) runSteps(l Lane, batch sched.Batch) error {
 	return nil
 }
 
-func (e *Executor) measureSteps(batch sched.Batch) extent {
-	rows, tokens := len(batch), batch[0].Length
-	return extent{used: rows, rows: rows, length: tokens, positions: rows * tokens}
+// needsFallback is [Fallback.Needed] for a step.
+func needsFallback(step *kvcache.Step, fallback Fallback) bool {
+	return step.HasEmptyPast() && fallback.GuardsEmptyInputs()
 }
 
 // RunStepsAlone runs steps outside a queue: on l, or on fallback if they need that.
@@ -68,7 +68,7 @@ func RunStepsAlone(ctx context.Context, l Lane, fallback Fallback, device *sched
 		return err
 	}
 	err = guard.ErrTripped
-	if !steps[0].HasEmptyPast() || !fallback.GuardsEmptyInputs() {
+	if !needsFallback(steps[0], fallback) {
 		err = run(l)
 	}
 	if errors.Is(err, guard.ErrTripped) {
